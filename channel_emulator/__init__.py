@@ -1,0 +1,1 @@
+"""The proxy that stands in for the radio."""

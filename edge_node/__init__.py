@@ -1,0 +1,1 @@
+"""The edge service: video in, uplink messages out."""

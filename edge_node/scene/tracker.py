@@ -1,0 +1,236 @@
+"""Follows objects from map to map, and measures their motion."""
+
+import math
+from collections import deque
+from collections.abc import Container
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+
+from link_core.arrays import Array, Mask
+from link_core.camera_motion import follow
+from link_core.scene.motion import Box
+from link_core.scene.sprite import VEHICLE
+
+MAX_TRACKS = 60
+_LEAST_PX = 14
+_COAST_MS = 300
+_SHARE_AFTER_MS = 400
+_ONE_BYTE_IDS = 63
+
+
+@dataclass(eq=False)
+class Track:
+    """`mask` covers `box`, on the map grid. `velocity` is x and y in pixels a second, and growth a second."""
+
+    identity: int
+    box: Box
+    mask: Mask
+    born_ms: int
+    seen_ms: int
+    votes: Array = field(default_factory=lambda: np.zeros(4))
+    velocity: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    apart_ms: int = 0
+    """How long it has been a blob of its own."""
+    apart_px: int = 0
+    path: deque[tuple[int, float, float, float]] = field(default_factory=deque)
+    """Recent (time, x, y, log of size), summed from frame to frame so that merges and edges leave no jumps."""
+    rested_ms: int = 0
+    rested_at: Box = Box(0, 0, 0, 0)
+
+    @property
+    def kind(self) -> int:
+        return int(self.votes[1:].argmax()) + 1
+
+    def expected(self, time_ms: int) -> Box:
+        seconds = (time_ms - self.seen_ms) / 1000
+        left, top = (round(at + speed * seconds) for at, speed in zip(self.box[:2], self.velocity, strict=False))
+        return self.box._replace(left=left, top=top)
+
+
+def centroid(box: Box, mask: Mask) -> tuple[float, float]:
+    moments = cv2.moments(mask.view(np.uint8), True)
+    zoom_x, zoom_y, count = box.width / mask.shape[1], box.height / mask.shape[0], moments["m00"] or 1
+    return box.left + (moments["m10"] / count + 0.5) * zoom_x, box.top + (moments["m01"] / count + 0.5) * zoom_y
+
+
+def placed(mask: Mask, box: Box, window: Box) -> Mask:
+    """`mask`, stretched over `box`, as seen through `window`."""
+    zoom_x, zoom_y = box.width / mask.shape[1], box.height / mask.shape[0]
+    shift_x, shift_y = box.left - window.left + (zoom_x - 1) / 2, box.top - window.top + (zoom_y - 1) / 2
+    matrix = np.array([[zoom_x, 0, shift_x], [0, zoom_y, shift_y]])
+    return cv2.warpAffine(mask.view(np.uint8), matrix, window.pixels()[2:], flags=cv2.INTER_NEAREST) > 0
+
+
+def clipped(box: Box, grid: Box) -> bool:
+    return box.left < 1 or box.top < 1 or box.right > grid.right - 1 or box.bottom > grid.bottom - 1
+
+
+class Tracker:
+    def __init__(self) -> None:
+        self.tracks: list[Track] = []
+        self._grey: Array | None = None
+        self._last_identity = 0
+
+    def update(self, labels: Array, picture: Array, time_ms: int, taken: Container[int]) -> None:
+        """`picture` is the grey frame. New objects get no identity that is in `taken`."""
+        grid = Box(0, 0, labels.shape[1], labels.shape[0])
+        found: dict[Track, list[tuple[Box, Mask]]] = {}
+        shared: set[Track] = set()
+        expected = {track: track.expected(time_ms) for track in self.tracks}
+        for box, mask in _blobs(labels):
+            owners = _owners(box, mask, expected, found)
+            if not owners and len(self.tracks) < MAX_TRACKS:
+                owners = [Track(self._new_identity(taken), box, mask, time_ms, time_ms)]
+                self.tracks += owners
+            pieces = _divide(box, mask, owners, expected) if len(owners) > 1 else [mask] * len(owners)
+            for owner, piece in zip(owners, pieces, strict=True):
+                if piece.any():
+                    found.setdefault(owner, []).append((box, piece))
+            shared.update(owners if len(owners) > 1 else ())
+        flows = self._flows([track for track in found if track.path], picture)
+        for track, pieces_found in found.items():
+            box, mask = _joined(pieces_found)
+            _advance(track, box, mask, flows.get(track), track not in shared, grid, time_ms)
+            track.votes = 0.98 * track.votes + np.bincount(labels[box.slices()][mask], minlength=4)
+        self.tracks = [
+            track
+            for track in self.tracks
+            if track in found
+            or (time_ms - track.seen_ms <= min(_COAST_MS, track.apart_ms) and not labels[_core(expected[track], grid)].any())
+        ]
+        self._grey = picture
+
+    def _new_identity(self, taken: Container[int]) -> int:
+        used = {track.identity for track in self.tracks}
+        small = [(self._last_identity + step) % _ONE_BYTE_IDS + 1 for step in range(_ONE_BYTE_IDS)]
+        choices = [*small, *range(_ONE_BYTE_IDS + 1, 1000)]
+        self._last_identity = next(choice for choice in choices if choice not in used and choice not in taken)
+        return self._last_identity
+
+    def _flows(self, tracks: list[Track], picture: Array) -> dict[Track, tuple[float, float, float]]:
+        """Each object's shift and log growth since the last frame, by optical flow inside it."""
+        starts = []
+        for track in tracks:
+            inner = cv2.erode(track.mask.view(np.uint8), np.ones((3, 3), np.uint8), borderValue=(0,))
+            spots = np.argwhere(inner if inner.any() else track.mask)[:, ::-1]
+            count = min(len(spots), 24, 6 + len(spots) // 40)
+            starts.append(spots[(np.arange(count) * 0.618034 % 1 * len(spots)).astype(int)] + track.box[:2])
+        if not starts or self._grey is None:
+            return {}
+        ends, seen = follow(self._grey, picture, np.concatenate(starts).astype(np.float32), 9)
+        flows, bounds = {}, np.cumsum([len(start) for start in starts])[:-1]
+        for track, start, end, good in zip(tracks, starts, np.split(ends, bounds), np.split(seen, bounds), strict=True):
+            if good.sum() >= 3:
+                start, shift = start[good], (end - start)[good]
+                error = np.abs(shift - np.median(shift, 0)).sum(1)
+                near = error <= 2 * np.median(error) + 0.2
+                spread, mean = start[near] - start[near].mean(0), shift[near].mean(0)
+                growth = float(np.clip((spread * (shift[near] - mean)).sum() / ((spread**2).sum() + 30), -0.15, 0.15))
+                x, y = mean + growth * (track.box.centre - start[near].mean(0))
+                flows[track] = float(x), float(y), math.log1p(growth)
+        return flows
+
+
+def _core(box: Box, grid: Box) -> tuple[slice, slice]:
+    return box.grown(-box.width / 4, -box.height / 4).within(grid).slices()
+
+
+def _blobs(labels: Array) -> list[tuple[Box, Mask]]:
+    """Largest first."""
+    if not labels.any():
+        return []
+    outlines, _ = cv2.findContours(labels, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    blobs = []
+    for outline in outlines:
+        box = Box(*cv2.boundingRect(outline))
+        if box.area >= _LEAST_PX:
+            filled = np.zeros(labels[box.slices()].shape, np.uint8)
+            cv2.drawContours(filled, [outline], 0, 1, cv2.FILLED, offset=(-int(box.left), -int(box.top)))
+            mask = (filled > 0) & (labels[box.slices()] > 0)
+            if np.count_nonzero(mask) >= _LEAST_PX:
+                blobs.append((box, mask))
+    return sorted(blobs, key=lambda blob: -blob[0].area)[: 2 * MAX_TRACKS]
+
+
+def _owners(box: Box, mask: Mask, expected: dict[Track, Box], found: Container[Track]) -> list[Track]:
+    """The tracks that a blob continues: several if they have run together, or one that it is a fragment of."""
+    near = [track for track, there in expected.items() if there.within(box).area]
+    overlap = {t: np.count_nonzero(placed(t.mask, expected[t], box) & mask) for t in near if t not in found}
+    ranked = sorted((track for track in overlap if overlap[track]), key=lambda track: -overlap[track])
+    if ranked:
+        own_px = {track: np.count_nonzero(track.mask) for track in ranked}
+        keeps = [t for t in ranked if t.apart_ms >= _SHARE_AFTER_MS and overlap[t] > 0.5 * own_px[t] > 0.2 * t.apart_px]
+        return [ranked[0], *(track for track in keeps if track is not ranked[0])]
+    fragment_of = [t for t in near if t in found and expected[t].within(box).area > 0.6 * box.area < 0.25 * t.box.area]
+    # Something fast and new does not overlap where it was, because its speed is not known yet.
+    young = [
+        track
+        for track, there in expected.items()
+        if track not in found
+        and len(track.path) < 3
+        and 0.4 < there.area / box.area < 2.5
+        and math.dist(there.centre, box.centre) < 1.5 * max(box.width, box.height)
+    ]
+    return (fragment_of or sorted(young, key=lambda track: math.dist(expected[track].centre, box.centre)))[:1]
+
+
+def _divide(box: Box, mask: Mask, owners: list[Track], expected: dict[Track, Box]) -> list[Mask]:
+    """Gives each pixel to the nearest of the expected shapes, and the lowest one where they overlap."""
+    distances = [
+        cv2.distanceTransform((~placed(track.mask, expected[track], box)).view(np.uint8), cv2.DIST_L1, 3)
+        - 1e-4 * expected[track].bottom
+        for track in owners
+    ]
+    nearest = np.argmin(distances, 0)
+    return [mask & (nearest == index) for index in range(len(owners))]
+
+
+def _joined(pieces: list[tuple[Box, Mask]]) -> tuple[Box, Mask]:
+    whole, mask = pieces[0]
+    if len(pieces) > 1:
+        left, top = min(box.left for box, _ in pieces), min(box.top for box, _ in pieces)
+        whole = Box(left, top, max(box.right for box, _ in pieces) - left, max(box.bottom for box, _ in pieces) - top)
+        mask = np.any([placed(piece, box, whole) for box, piece in pieces], 0)
+    tight = Box(*cv2.boundingRect(mask.view(np.uint8)))
+    return tight._replace(left=whole.left + tight.left, top=whole.top + tight.top), mask[tight.slices()].copy()
+
+
+def _advance(
+    track: Track, box: Box, mask: Mask, flow: tuple[float, float, float] | None, apart: bool, grid: Box, time_ms: int
+) -> None:
+    elapsed_s, area = (time_ms - track.seen_ms) / 1000, int(np.count_nonzero(mask))
+    ratio = area / np.count_nonzero(track.mask)
+    whole = apart and not clipped(box, grid) and not clipped(track.box, grid) and 0.75 < ratio < 1.33
+    step = tuple(speed * elapsed_s for speed in track.velocity)
+    shift = np.subtract(centroid(box, mask), centroid(track.box, track.mask))
+    jumped = flow is None or math.dist(flow[:2], shift) > 2 + 0.3 * math.hypot(*shift)
+    if whole and (track.kind != VEHICLE or jumped):  # limbs mislead optical flow
+        step = (*shift, math.log(ratio) / 2 if track.kind == VEHICLE else 0.0)
+    elif flow is not None and elapsed_s < 0.6:
+        step = (*flow[:2], flow[2] if track.kind == VEHICLE else 0.0)
+    last = track.path[-1][1:] if track.path else (0.0, 0.0, 0.0)
+    track.path.append((time_ms, last[0] + step[0], last[1] + step[1], last[2] + step[2]))
+    while len(track.path) > 3 and time_ms - track.path[0][0] > (500 if track.kind == VEHICLE else 800):
+        track.path.popleft()
+    if apart:
+        track.apart_ms, track.apart_px = track.apart_ms + time_ms - track.seen_ms, area
+    if box.iou(track.rested_at) < 0.7:
+        track.rested_ms, track.rested_at = time_ms, box
+    track.box, track.mask, track.seen_ms = box, mask, time_ms
+    track.velocity = _fit_velocity(np.array(track.path))
+
+
+def _fit_velocity(path: Array) -> tuple[float, float, float]:
+    """Least squares under the motion model's perspective."""
+    path = path - path[-1]
+    seconds = path[:, 0] / 1000
+
+    def slope(x: Array, y: Array, doubt: float) -> Array:
+        x = x - x.mean()
+        return x @ y / (x @ x + doubt)
+
+    growth = float(np.clip(slope(seconds, 1 - np.exp(-path[:, 3]), 0.005), -1.5, 1.5))
+    speed_x, speed_y = slope(seconds / np.maximum(1 - growth * seconds, 0.25), path[:, 1:3], 1e-6).tolist()
+    return speed_x, speed_y, growth

@@ -1,0 +1,1 @@
+"""Scene mode's codecs, motion model and shared state."""

@@ -1,0 +1,171 @@
+"""The scene as the server holds it. The edge applies the same updates to a mirror of it."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import cv2
+import numpy as np
+
+from link_core.errors import PeerError
+from link_core.limits import MAX_OBJECTS, check_frame_size
+from link_core.scene.map_codec import MAX_MAP_PX, decode_map, encode_map, map_size
+from link_core.scene.motion import Box, Motion
+from link_core.scene.picture_codec import decode_picture, picture_size
+from link_core.scene.reference import Reference, check_change
+from link_core.scene.sprite import KIND_NAMES, MAX_LOOK_PX, OTHER
+from link_core.wire.store_pb2 import HeldObject, SceneCheckpoint
+from link_core.wire.uplink_pb2 import Canvas, SceneObject, SceneUpdate
+
+MAX_REFERENCE_CHANGES = 8
+MAX_UPDATE_PX = 2**22
+"""For all the shapes and looks of one update."""
+
+
+@dataclass(frozen=True)
+class Shown:
+    """One object. `drawn_at` is its box when its shape came, where the decoder draws it."""
+
+    motion: Motion
+    time_ms: int
+    kind: int
+    shape: bytes
+    look: bytes
+    drawn_at: Box
+
+    def box_at(self, time_ms: int) -> Box:
+        return self.motion.box_after(time_ms - self.time_ms)
+
+
+def object_record(identity: int, motion: Motion, kind: int = 0, shape: bytes = b"", look: bytes = b"") -> SceneObject:
+    values = [identity, *motion]
+    while not values[-1]:
+        values.pop()
+    return SceneObject(motion=values, kind=kind, shape=shape, look=look)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Immutable: `apply` returns the next one."""
+
+    reference: Reference | None = None
+    grid: Box = Box(0, 0, 1, 1)
+    objects: Mapping[int, Shown] = field(default_factory=dict)
+    digest: int = 0
+    updated_ms: int = 0
+
+    def check(self, update: SceneUpdate) -> None:
+        """Raises for an update that must not be applied, before anything large is allocated."""
+        scene = _blank(update.canvas) if update.HasField("canvas") else self
+        if len(update.objects) > MAX_OBJECTS or len(update.reference) > MAX_REFERENCE_CHANGES:
+            raise PeerError(f"more than {MAX_OBJECTS} objects or {MAX_REFERENCE_CHANGES} reference changes")
+        pixels, reach = 0, 8 * max(scene.grid.width, scene.grid.height)
+        for record in update.objects:
+            if not 5 <= len(record.motion) <= 8 or min(record.motion[3:5]) < 1:
+                raise PeerError("an object has no box")
+            if scene.reference and max(map(abs, record.motion[1:5])) > reach:
+                raise PeerError("an object lies far outside the picture")
+            if record.shape and record.kind not in KIND_NAMES:
+                raise PeerError("an object has no class")
+            look_px = int(np.prod(picture_size(record.look))) if record.look else 0
+            pixels += look_px + (int(np.prod(map_size(record.shape))) if record.shape else 0)
+            if look_px > MAX_LOOK_PX or pixels > MAX_UPDATE_PX:
+                raise PeerError("an update's shapes and looks have too many pixels")
+        for change in update.reference if scene.reference else ():
+            assert scene.reference
+            check_change(change, scene.reference.width, scene.reference.height)
+            if change.picture:
+                if np.prod(picture_size(change.picture)) > scene.reference.width * scene.reference.height:
+                    raise PeerError("a reference patch is larger than the picture")
+                decode_picture(change.picture)
+
+    def apply(self, update: SceneUpdate, time_ms: int) -> "Scene":
+        """Parts that depend on a lost update are skipped; the edge hears of the loss and makes it good."""
+        scene = _blank(update.canvas) if update.HasField("canvas") else self
+        if scene.reference is None:
+            return scene
+        objects = dict(scene.objects)
+        for identity in update.gone:
+            objects.pop(identity, None)
+        if update.whole_map:
+            objects = dict(scene._objects_in(update, time_ms))
+        for record in update.objects:
+            identity, motion = record.motion[0], Motion(*record.motion[1:])
+            if record.shape and (identity in objects or len(objects) < MAX_OBJECTS):
+                objects[identity] = Shown(motion, time_ms, record.kind, record.shape, record.look, Box(*motion[:4]))
+            elif identity in objects:
+                objects[identity] = replace(objects[identity], motion=motion, time_ms=time_ms)
+        # Copies, because a part of a message keeps the whole of it in memory.
+        changes = [type(change).FromString(change.SerializeToString()) for change in update.reference]
+        digest = zlib.crc32(update.SerializeToString(), scene.digest)
+        return Scene(scene.reference.with_changes(changes), scene.grid, objects, digest, time_ms)
+
+    def _objects_in(self, update: SceneUpdate, time_ms: int) -> Iterator[tuple[int, Shown]]:
+        """Splits a whole map into objects, and takes each one's speed from its match in the map before."""
+        mask = decode_map(update.whole_map)
+        zoom = self.grid.width / mask.shape[1], self.grid.height / mask.shape[0]
+        count, parts, stats, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
+        earlier = {identity: shown.box_at(time_ms) for identity, shown in self.objects.items()}
+        unused = (identity for identity in range(1, 3 * MAX_OBJECTS) if identity not in self.objects)
+        kind = update.whole_map_kind if update.whole_map_kind in KIND_NAMES else OTHER
+        for part in sorted(range(1, count), key=lambda part: -stats[part, 4])[: MAX_OBJECTS // 4]:
+            own = Box(*stats[part, :4].tolist())
+            box, velocity = own.scaled(*zoom), [0.0, 0.0, 0.0]
+            identity = max(earlier, key=lambda other: earlier[other].iou(box), default=0)
+            if identity and earlier[identity].iou(box) > 0.1:
+                before = self.objects[identity]
+                if earlier.pop(identity).iou(box) > 0.3 and time_ms > before.time_ms:
+                    travel = np.subtract(box.centre, before.drawn_at.centre)
+                    velocity[:2] = (travel * 1000 / (time_ms - before.time_ms)).tolist()
+            else:
+                identity = next(unused)
+            motion, shape = Motion.of(box, velocity), encode_map(parts[own.slices()] == part)
+            yield identity, Shown(motion, time_ms, kind, shape, b"", Box(*motion[:4]))
+
+    def save(self) -> bytes:
+        if self.reference is None:
+            return b""
+        reference = self.reference
+        return SceneCheckpoint(
+            canvas=canvas_of(reference.width, reference.height, self.grid),
+            base=reference.base,
+            view=reference.view,
+            reference=reference.changes,
+            objects=[
+                HeldObject(
+                    object=object_record(identity, shown.motion, shown.kind, shown.shape, shown.look),
+                    time_ms=shown.time_ms,
+                    drawn_at=shown.drawn_at.pixels(),
+                )
+                for identity, shown in self.objects.items()
+            ],
+            digest=self.digest,
+            updated_ms=self.updated_ms,
+        ).SerializeToString()
+
+    @staticmethod
+    def load(data: bytes) -> "Scene":
+        if not data:
+            return Scene()
+        saved = SceneCheckpoint.FromString(data)
+        reference = Reference(saved.canvas.width, saved.canvas.height, saved.base, saved.view, tuple(saved.reference))
+        objects = {
+            record.motion[0]: Shown(
+                Motion(*record.motion[1:]), held.time_ms, record.kind, record.shape, record.look, Box(*held.drawn_at)
+            )
+            for held in saved.objects
+            for record in [held.object]
+        }
+        return Scene(reference, _blank(saved.canvas).grid, objects, saved.digest, saved.updated_ms)
+
+
+def canvas_of(width: int, height: int, grid: Box) -> Canvas:
+    return Canvas(width=width, height=height, grid_width=int(grid.width), grid_height=int(grid.height))
+
+
+def _blank(canvas: Canvas) -> Scene:
+    check_frame_size(canvas.width, canvas.height)
+    fits = canvas.grid_width <= canvas.width and canvas.grid_height <= canvas.height
+    if not (fits and 0 < canvas.grid_width * canvas.grid_height <= MAX_MAP_PX):
+        raise PeerError("the map grid is empty or too large")
+    return Scene(Reference(canvas.width, canvas.height), Box(0, 0, canvas.grid_width, canvas.grid_height))

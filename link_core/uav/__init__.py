@@ -1,0 +1,1 @@
+"""UAV mode's block layout, geometry and flight plans."""

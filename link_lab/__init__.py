@@ -1,0 +1,1 @@
+"""Offline runs, reports, benchmarks and training."""

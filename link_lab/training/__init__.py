@@ -1,0 +1,1 @@
+"""Training and export of every shipped model. Needs the `train` extra."""

@@ -1,0 +1,1 @@
+"""Networks, shipped weights and their loader."""

@@ -1,0 +1,97 @@
+"""The scene decoder's conditions and samplers (scene paper, eq. 10-18), for any runtime.
+
+Pictures here are [n, RGB, y, x] in -1 to 1, on a crop whose middle three quarters are the object's box.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from link_core.arrays import Array, Image, Mask, resize
+from link_core.scene.sprite import soft_shape
+
+Sampler = Literal["ddim", "ancestral"]
+Denoiser = Callable[[Array, Array, Array, Array], Array]
+"""(noisy pictures, alpha-bar, planes, traits) to the estimate of the clean pictures."""
+
+TIMESTEPS = 1000
+ALPHA_BAR = np.cumprod(1 - np.linspace(1e-4, 0.02, TIMESTEPS))
+"""Eq. 12, for the linear variance schedule."""
+MARGIN = 1 / 6
+"""How far a crop reaches past each side of the box, as a share of the box."""
+TALL, SQUARE, WIDE = (40, 80), (56, 56), (64, 48)
+PLANES, TRAITS = 7, 6
+
+
+def crop_size(box_width: float, box_height: float, large: bool) -> tuple[int, int]:
+    aspect = box_width / box_height
+    width, height = TALL if aspect < 0.7 else SQUARE if aspect < 1.2 else WIDE
+    return (width * 2, height * 2) if large else (width, height)
+
+
+def to_signal(image: Array) -> Array:
+    return image.transpose(2, 0, 1).astype(np.float32) / 127.5 - 1
+
+
+def to_pixels(signal: Array) -> Array:
+    """[y, x, RGB] float32 in 0 to 255."""
+    return ((signal.transpose(1, 2, 0) + 1) * 127.5).clip(0, 255)
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`planes` holds a sketch (the look pasted on the reference), the reference and the map."""
+
+    planes: Array
+    traits: Array
+
+    @staticmethod
+    def of(backdrop: Image, shape: Mask, kind: int, look: Image | None, look_bytes: int) -> "Condition":
+        height, width = backdrop.shape[:2]
+        inner = width * 3 // 4, height * 3 // 4
+        border = ((height // 8,) * 2, (width // 8,) * 2)
+        cover = np.pad(soft_shape(shape, *inner), border)[None]
+        reference, paint = to_signal(backdrop), np.zeros((3, height, width), np.float32)
+        traits = np.zeros(TRAITS, np.float32)
+        traits[kind - 1] = 1
+        if look is not None:
+            paint = to_signal(np.pad(resize(look, *inner), (*border, (0, 0)), "edge"))
+            area = inner[0] * inner[1]
+            traits[3:] = 1, np.log(look[..., 0].size / area) / 2 + 0.5, np.log(look_bytes / area) / 2 + 1.5
+        return Condition(np.concatenate([paint * cover + reference * (1 - cover), reference, cover]), traits)
+
+    def without_map(self) -> "Condition":
+        """The null label of eq. 17: only the reference is left."""
+        reference = self.planes[3:6]
+        return Condition(np.concatenate([reference, reference, 0 * self.planes[6:]]), 0 * self.traits)
+
+
+def denoise(
+    denoiser: Denoiser, conditions: list[Condition], seeds: list[int], sampler: Sampler, steps: int, guidance: float
+) -> Iterator[Array]:
+    """Yields the pictures after each step, from pure noise to the result. All crops have one size."""
+    count, rngs = len(conditions), [np.random.default_rng(seed) for seed in seeds]
+    if guidance:
+        conditions = conditions + [condition.without_map() for condition in conditions]
+    planes, traits = np.stack([c.planes for c in conditions]), np.stack([c.traits for c in conditions])
+
+    def noise() -> Array:
+        return np.stack([rng.standard_normal((3, *planes.shape[2:]), np.float32) for rng in rngs])
+
+    levels = [*ALPHA_BAR[np.linspace(TIMESTEPS - 1, -1, steps + 1).round().astype(int)[:-1]].tolist(), 1.0]
+    x = noise()
+    for now, after in zip(levels, levels[1:], strict=False):
+        noisy = np.concatenate([x, x]) if guidance else x
+        clean = denoiser(noisy, np.full(len(noisy), now, np.float32), planes, traits)
+        if guidance:  # Eq. 18; the noise estimate is linear in the clean one, so it applies to either.
+            clean = clean[:count] + guidance * (clean[:count] - clean[count:])
+        clean = clean.clip(-1, 1)
+        epsilon = (x - now**0.5 * clean) / (1 - now) ** 0.5
+        # Eq. 14 and 15 over the step's span; with no fresh noise this is the deterministic DDIM step.
+        variance = (1 - after) / (1 - now) * (1 - now / after) if sampler == "ancestral" else 0.0
+        x = after**0.5 * clean + max(0.0, 1 - after - variance) ** 0.5 * epsilon
+        if variance:
+            x = x + variance**0.5 * noise()
+        yield x

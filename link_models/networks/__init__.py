@@ -1,0 +1,1 @@
+"""Torch definitions, imported only for training and on CUDA."""

@@ -1,0 +1,1 @@
+"""The server: uplink messages in, frames out."""

@@ -1,0 +1,1 @@
+"""Scene mode's receiver."""
