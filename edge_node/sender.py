@@ -26,6 +26,8 @@ class Sender(ABC):
     """Plain and synchronous: handed frames and news from the link, it returns messages."""
 
     model_version: str
+    backfills = False
+    """Whether a lost message is worth sending later, for the history."""
     labels: Array | None = None
     """The last frame's semantic map, in a mode that makes one."""
 

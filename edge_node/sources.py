@@ -1,10 +1,10 @@
 """Reads video files, folders of pictures and RTSP cameras as frames on one rising clock."""
 
+import logging
 import re
 from collections.abc import Generator, Iterator
 from functools import partial
 from pathlib import Path
-from urllib.parse import quote, urlsplit
 
 import av
 import cv2
@@ -17,33 +17,11 @@ from link_core.arrays import Image
 from link_core.config import read_secret
 from link_core.errors import InputError, LimitError
 from link_core.limits import check_frame_size
+from link_core.rtsp import checked_url
 from link_core.settings import Settings
 
+log = logging.getLogger(__name__)
 PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".avif"}
-
-
-def checked_url(url: str, username: str | None = None, password: str | None = None) -> tuple[str, str]:
-    """The RTSP URL to open, and a name for it that holds no secret."""
-    scheme, _, rest = url.partition("://")
-    if scheme.lower() not in ("rtsp", "rtsps"):
-        raise InputError("only rtsp:// and rtsps:// URLs are supported")
-    ambiguous = InputError(
-        "the RTSP URL is ambiguous: percent-encode @, #, ? and / in it, or use the username and password settings"
-    )
-    try:
-        parts = urlsplit(url)
-        _ = parts.port
-    except ValueError:
-        raise ambiguous from None
-    if "#" in rest or rest.count("@") != parts.netloc.count("@") or rest.count("@") > 1 or not parts.hostname:
-        raise ambiguous
-    login, _, host = parts.netloc.rpartition("@")
-    if username is not None or password is not None:
-        if login:
-            raise InputError("give the camera's login in the URL or in the settings, not both")
-        login = f"{quote(username or '', safe='')}:{quote(password or '', safe='')}"
-    netloc = f"{login.replace('+', '%2B')}@{host}" if login else host
-    return parts._replace(netloc=netloc).geturl(), f"{parts.scheme}://{host}"  # a path may hold a password too
 
 
 def read_picture(path: Path) -> Image:
@@ -150,8 +128,8 @@ class Source:
             raise InputError(f"{self.name}: its video codec is not supported")
         if stream.width:
             check_frame_size(stream.width, stream.height)
-        if "mp4" in container.format.name and len(index := stream.index_entries):
-            if index[len(index) - 1].pos + index[len(index) - 1].size > self.stored_bytes:
+        if "mp4" in container.format.name and len(entries := stream.index_entries):
+            if entries[len(entries) - 1].pos + entries[len(entries) - 1].size > self.stored_bytes:
                 raise InputError(f"{self.name}: the file is cut short")
         self.expected_frames = stream.frames or None
         stream.thread_count = 1
@@ -163,7 +141,9 @@ class Source:
         def convert(frame: av.VideoFrame, turns: int, width: int, height: int) -> Image:
             return _convert(scalers[width * height == frame.width * frame.height], frame, turns, width, height)
 
-        for packet in container.demux(stream):
+        for index, packet in enumerate(container.demux(stream)):
+            if self.live and not delivered and index == 25:
+                log.info("%s: waiting for a key frame", self.name)
             try:
                 frames = stream.decode(packet)
             except av.FFmpegError:
@@ -171,7 +151,9 @@ class Source:
                 continue
             for frame in frames:
                 stamp = frame.dts if container.format.name == "avi" else frame.pts
-                time_ms = timeline.place(None if stamp is None or not stream.time_base else float(stamp * stream.time_base))
+                time_ms = timeline.place(
+                    None if stamp is None or not stream.time_base else float(stamp * stream.time_base)
+                )
                 turns = round(frame.rotation / 90) % 4
                 size = (frame.height, frame.width) if turns % 2 else (frame.width, frame.height)
                 delivered = True

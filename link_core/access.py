@@ -8,7 +8,10 @@ from link_core.settings import Settings
 from link_core.token_bucket import TokenBucket
 from link_core.user_files import read_text
 
-VIEW, CONTROL, ANY = "view", "control", "any"
+VIEW, CONTROL, HEALTH = "view", "control", "health"
+"""Every token has the last."""
+PUBLISH = "publish"
+"""Held by a token that may publish some stream."""
 _MAX_CALLERS = 10_000
 
 
@@ -36,9 +39,9 @@ class Access:
             for number, line in enumerate(read_text(path, 2**22).splitlines(), 1):
                 if line.strip() and not line.startswith("#"):
                     digest, _, right = line.strip().partition(" ")
-                    if len(digest) != 64 or not (right in (VIEW, CONTROL) or right.startswith("publish:")):
-                        raise InputError(f"{path}, line {number}: expected a SHA-256, then view, control or publish:NAME")
-                    self._rights.setdefault(digest.lower(), {ANY}).add(right)
+                    if len(digest) != 64 or not (right in (VIEW, CONTROL, HEALTH) or right.startswith("publish:")):
+                        raise InputError(f"{path}, line {number}: expected a SHA-256, then a right")
+                    self._rights.setdefault(digest.lower(), {HEALTH}).update([right, right.partition(":")[0]])
 
     @property
     def open(self) -> bool:

@@ -63,7 +63,11 @@ def _parse_yaml(text: str, origin: str) -> Any:
 
 
 def _nested(key: str, value: Any, origin: str) -> Layer:
-    if isinstance(value, str) and value[:1] in ("[", "{") and not key.endswith(("password", "token", "source", "stream")):
+    if (
+        isinstance(value, str)
+        and value[:1] in ("[", "{")
+        and not key.endswith(("password", "token", "source", "stream"))
+    ):
         value = _parse_yaml(value, origin)
     elif value in ("", "null"):
         value = None
@@ -137,6 +141,10 @@ def load_settings(
     return _validated(reduce(_merge, layers, {}))
 
 
+def changed(settings: Settings, changes: Mapping[str, Any], where: str = "") -> Settings:
+    return _validated(_merge(settings.model_dump(), changes), where)
+
+
 def camera_settings(settings: Settings) -> list[Settings]:
     """One set for each entry of `cameras`, over the shared ones; or the one `source`."""
     if settings.source is not None and not settings.cameras:
@@ -145,10 +153,8 @@ def camera_settings(settings: Settings) -> list[Settings]:
         raise InputError("no source: give a file, a folder or an RTSP URL, or list `cameras` in the config")
     if settings.source is not None:
         raise InputError("give either a source or `cameras`, not both")
-    shared = settings.model_dump(exclude={"cameras"})
-    cameras = [
-        _validated(_merge(shared | {"stream": name}, own), f"cameras.{name}.") for name, own in settings.cameras.items()
-    ]
+    shared = settings.model_copy(update={"cameras": {}})
+    cameras = [changed(shared, {"stream": name} | own, f"cameras.{name}.") for name, own in settings.cameras.items()]
     for camera in cameras:
         if camera.source is None:
             raise InputError(f"camera {camera.stream} has no source")

@@ -4,7 +4,7 @@ import re
 
 from link_core.errors import InputError, LimitError
 
-MAX_MESSAGE_BYTES = 32 * 2**20
+MAX_MESSAGE_BYTES = 48 * 2**20
 MAX_DIGITAL_BYTES = 2**20
 """For an uplink message that carries no analog symbols."""
 MAX_SIDE_PX = 4096

@@ -1,8 +1,9 @@
 """gRPC set-up that every hop shares: addresses, TLS, keepalives, and errors as statuses."""
 
+import asyncio
 import ipaddress
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,13 +13,14 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from link_core import errors
-from link_core.access import ANY, Access, UnknownTokenError
+from link_core.access import HEALTH, Access, UnknownTokenError
 from link_core.config import read_secret
 from link_core.limits import MAX_MESSAGE_BYTES
 from link_core.settings import SecuritySettings
 from link_core.user_files import read_text
 
 KEEPALIVE_S, KEEPALIVE_TIMEOUT_S = 20, 10
+EOF: Any = grpc.aio.EOF  # type: ignore[attr-defined]
 Context = grpc.aio.ServicerContext[Any, Any]
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -131,6 +133,28 @@ def error_from(failure: Any, address: str) -> errors.SemlinkError:
     return kind(failure.details())
 
 
+async def write(call: Any, message: Any) -> bool:
+    """False if the call has ended. Reading from it then gives the cause."""
+    try:
+        await call.write(message)
+    except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
+        return False
+    return True
+
+
+async def until_first_ends(*jobs: Coroutine[Any, Any, None]) -> None:
+    """Runs the jobs together. When one returns or raises, so does this, and the others are cancelled."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()
+
+
 def _status(error: errors.SemlinkError) -> grpc.StatusCode:
     return next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
 
@@ -146,7 +170,7 @@ class _Guard(grpc.aio.ServerInterceptor):
         if handler is None:
             return None
         behaviour = handler.unary_unary or handler.unary_stream or handler.stream_stream
-        right = self._rights.get(details.method.split("/")[1], ANY)
+        right = self._rights.get(details.method.split("/")[1], HEALTH)
 
         def parse(data: bytes) -> Any:
             try:
@@ -173,7 +197,9 @@ class _Guard(grpc.aio.ServerInterceptor):
             except errors.SemlinkError as error:
                 await context.abort(_status(error), str(error))
 
-        kind = "stream_stream" if handler.request_streaming else "unary_stream" if handler.unary_stream else "unary_unary"
+        kind = (
+            "stream_stream" if handler.request_streaming else "unary_stream" if handler.unary_stream else "unary_unary"
+        )
         return getattr(grpc, f"{kind}_rpc_method_handler")(guarded, None, handler.response_serializer)
 
 
@@ -183,7 +209,9 @@ async def serving(
 ) -> AsyncIterator[str]:
     """Serves each (name, right, add-to-server) with health and reflection. Yields the bound address."""
     bind(address, security).close()  # gRPC's own failure to bind names no cause
-    server = grpc.aio.server(interceptors=[_Guard(access, {name: right for name, right, _ in services})], options=_OPTIONS)
+    server = grpc.aio.server(
+        interceptors=[_Guard(access, {name: right for name, right, _ in services})], options=_OPTIONS
+    )
     names, status = [name for name, _, _ in services], health.aio.HealthServicer()
     for name, _, add in services:
         add(server)

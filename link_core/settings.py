@@ -115,7 +115,11 @@ class ChannelSettings(Section):
     satellite: SatelliteSettings = SatelliteSettings()
 
 
+SECRET_FILES = {"cert": "cert.pem", "key": "key.pem", "ca": "ca.pem", "tokens": "tokens", "token_file": "token"}
+
+
 class SecuritySettings(Section):
+    folder: Path | None = None
     cert: Path | None = None
     key: Path | None = None
     ca: Path | None = None
@@ -123,6 +127,18 @@ class SecuritySettings(Section):
     token: SecretStr | None = None
     token_file: Path | None = None
     insecure: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_folder(cls, values: Any) -> Any:
+        """A folder made by `semlink secrets` stands for the files in it."""
+        if not isinstance(values, dict) or not isinstance(values.get("folder"), str | Path):
+            return values
+        folder = Path(values["folder"])
+        if not (folder / "ca.pem").exists():
+            raise ValueError(f"{folder} is not one of the folders that `semlink secrets` makes")
+        roles = SECRET_FILES if (folder / "cert.pem").exists() else ("ca", "token_file")
+        return {key: folder / SECRET_FILES[key] for key in roles} | values
 
 
 class HistorySettings(Section):

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ class Model:
     name: str
     folder: Path
 
-    @property
+    @cached_property
     def card(self) -> dict[str, Any]:
         path = self.folder / f"{self.name}.json"
         try:
@@ -42,6 +42,10 @@ class Model:
         if hashlib.sha256(content).hexdigest() != self.card["files"].get(file_name):
             raise InputError(f"{path}: the model file is corrupt (its hash differs from its card's)")
         return content
+
+    def verify(self) -> None:
+        for file_name in self.card["files"]:
+            self.read(file_name)
 
 
 @cache

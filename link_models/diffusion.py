@@ -13,7 +13,7 @@ from link_core.arrays import Array, Image, Mask, resize
 from link_core.scene.sprite import soft_shape
 
 Sampler = Literal["ddim", "ancestral"]
-Denoiser = Callable[[Array, Array, Array, Array], Array]
+Denoiser = Callable[[Array, Array, Array, Array], list[Array]]
 """(noisy pictures, alpha-bar, planes, traits) to the estimate of the clean pictures."""
 
 TIMESTEPS = 1000
@@ -84,7 +84,7 @@ def denoise(
     x = noise()
     for now, after in zip(levels, levels[1:], strict=False):
         noisy = np.concatenate([x, x]) if guidance else x
-        clean = denoiser(noisy, np.full(len(noisy), now, np.float32), planes, traits)
+        (clean,) = denoiser(noisy, np.full(len(noisy), now, np.float32), planes, traits)
         if guidance:  # Eq. 18; the noise estimate is linear in the clean one, so it applies to either.
             clean = clean[:count] + guidance * (clean[:count] - clean[count:])
         clean = clean.clip(-1, 1)

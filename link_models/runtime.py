@@ -10,6 +10,7 @@ import onnxruntime
 
 from link_core.arrays import Array
 from link_core.errors import InputError
+from link_models.batcher import Batcher
 from link_models.catalogue import Model
 
 Device = Literal["cpu", "cuda"]
@@ -36,7 +37,7 @@ def load_graph(model: Model, graph: str, device: Device = "cpu") -> Graph:
     if device == "cuda":
         from link_models.networks.graphs import torch_graph
 
-        return torch_graph(model, graph, device)
+        return Batcher(torch_graph(model, graph, device))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 3

@@ -18,7 +18,9 @@ class AirToGround(Radio):
         super().__init__(settings, stream)
         self._own, self.flight = settings.channel.a2g, flight or load_flight(settings.uav.plan)
         self._shadowing, self._obstacles = Shadowing(), Shadowing()
-        distance_m, elevation_deg = distance_and_elevation(self.flight.at(np.linspace(0, self.flight.times_s[-1], 4001)))
+        distance_m, elevation_deg = distance_and_elevation(
+            self.flight.at(np.linspace(0, self.flight.times_s[-1], 4001))
+        )
         order = np.argsort(distance_m)
         in_sight = (self.sight_chance(elevation_deg)[order] + 1e-9).cumsum()
         median_m = distance_m[order][np.searchsorted(in_sight, in_sight[-1] / 2)]

@@ -8,7 +8,9 @@ from link_core.arrays import Array, Image
 
 def fit_light(before: Image, after: Image) -> tuple[Array, Array]:
     """The gain and offset for each channel that best turn `before` into `after`, ignoring what moved."""
-    x, y = (cv2.resize(cv2.blur(image, (3, 3)), (40, 30)).reshape(-1, 3).astype(np.float32) for image in (before, after))
+    x, y = (
+        cv2.resize(cv2.blur(image, (3, 3)), (40, 30)).reshape(-1, 3).astype(np.float32) for image in (before, after)
+    )
     gain, offset = np.median((y + 8) / (x + 8), 0), np.zeros(3)
     for _ in range(2):
         error = np.abs(y - x * gain - offset).max(1)

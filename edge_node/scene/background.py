@@ -86,7 +86,9 @@ class Background:
 
         # What the first frame showed is only a guess, and gives way sooner.
         guess = ~self._trusted & (~covered | (self._steady_ms >= 2000))
-        replace = differs & ((guess & (self._steady_ms > 0)) | (np.minimum(self._steady_ms, self._free_ms) >= _SETTLE_MS))
+        replace = differs & (
+            (guess & (self._steady_ms > 0)) | (np.minimum(self._steady_ms, self._free_ms) >= _SETTLE_MS)
+        )
         if self._may_hold_objects:
             replace |= self._wrong_ms >= _GIVE_UP_MS
         replace = (cv2.dilate(replace.view(np.uint8), np.ones((3, 3), np.uint8)) > 0) & (~covered | replace)
@@ -117,7 +119,9 @@ class Background:
         filling = ((spread[..., :3] + 128e-9) / (spread[..., 3:] + 1e-9)).clip(0, 255).astype(np.uint8)
         size = self.plate.shape[1::-1]
         hidden = cv2.resize(doubt, size, interpolation=cv2.INTER_NEAREST)
-        return cv2.copyTo(resize(filling, *size), hidden, self.plate.copy()), cv2.copyTo(filling, doubt, self.image.copy())
+        return cv2.copyTo(resize(filling, *size), hidden, self.plate.copy()), cv2.copyTo(
+            filling, doubt, self.image.copy()
+        )
 
 
 def _shrunk(plate: Image, width: int, height: int) -> Image:

@@ -69,12 +69,15 @@ def _best_box(track: Track, sent: _Sent, predicted: Box, grid: Box) -> Box:
             (predicted.top, predicted.height, box.top, box.bottom, grid.bottom),
         ):
             free = low >= 1, high <= limit - 1
-            spans.append(((low + high - size) / 2 if all(free) else low if free[0] else high - size if free[1] else at))
+            spans.append((low + high - size) / 2 if all(free) else low if free[0] else high - size if free[1] else at)
         return predicted._replace(left=spans[0], top=spans[1])
     if track.kind == VEHICLE:
         return box
     zoom = (box.height / was.height) ** 0.7
-    (x, y), (own_x, own_y) = centroid(box, track.mask), centroid(Box(0, 0, was.width * zoom, was.height * zoom), sent.mask)
+    (x, y), (own_x, own_y) = (
+        centroid(box, track.mask),
+        centroid(Box(0, 0, was.width * zoom, was.height * zoom), sent.mask),
+    )
     return Box(x - own_x, y - own_y, was.width * zoom, was.height * zoom)
 
 
@@ -108,7 +111,9 @@ class ObjectGate:
 
         richness = allowance.rate_bytes_s / _USUAL_RATE_BYTES_S
         load = sum(self._worth(track, scene.grid) ** 2 for track in tracks)
-        richness *= min(1.6, (3 / max(load, 1)) ** 0.5) * float(np.interp(allowance.seconds, (0, 1.5, 8), (0.6, 1, 1.3)))
+        richness *= min(1.6, (3 / max(load, 1)) ** 0.5) * float(
+            np.interp(allowance.seconds, (0, 1.5, 8), (0.6, 1, 1.3))
+        )
         needs = [need for track in tracks for need in self._needs(track, scene, small, now, allowance, richness)]
         haunting = any(scene.objects[identity].box_at(now).within(scene.grid).area > 30 for identity in gone)
         if not (riding or haunting or any(need.excess >= 1 for need in needs)):
@@ -143,11 +148,19 @@ class ObjectGate:
     def _needs(
         self, track: Track, scene: Scene, small: Image, now: int, allowance: Allowance, richness: float
     ) -> list[_Need]:
-        worth, sent, shown = self._worth(track, scene.grid), self._sent.get(track.identity), scene.objects.get(track.identity)
+        worth, sent, shown = (
+            self._worth(track, scene.grid),
+            self._sent.get(track.identity),
+            scene.objects.get(track.identity),
+        )
         if shown is None or sent is None or sent.track is not track or sent.shape_bytes != shown.shape:
             # A speck has to last a while, and wait for spare bits.
             lasted = min(1.0, (now - track.born_ms) / 500) if worth < 0.4 else 1.0
-            return [_Need(_NEW, lasted * worth / float(np.interp(allowance.seconds, (0.3, 2, 6), (0.65, 0.45, 0.15))), track)]
+            return [
+                _Need(
+                    _NEW, lasted * worth / float(np.interp(allowance.seconds, (0.3, 2, 6), (0.65, 0.45, 0.15))), track
+                )
+            ]
         generosity = min(1.0, (allowance.rate_bytes_s / 2500) ** -0.45)
         predicted = shown.box_at(now)
         best = _best_box(track, sent, predicted, scene.grid)
@@ -160,7 +173,9 @@ class ObjectGate:
         tolerance = float(np.interp(allowance.seconds, _SECONDS_IN_HAND, _LOOK_TOLERANCE)) * generosity
         return [*needs, _Need(_LOOK, worth * staleness / tolerance, track)]
 
-    def _staleness(self, track: Track, sent: _Sent, shown: Shown, best: Box, grid: Box, small: Image, richness: float) -> float:
+    def _staleness(
+        self, track: Track, sent: _Sent, shown: Shown, best: Box, grid: Box, small: Image, richness: float
+    ) -> float:
         """How unlike the object the server's sprite would be, even if it were in the right place."""
         visible = best.within(grid)
         left, top = min(visible.left, track.box.left), min(visible.top, track.box.top)
@@ -177,7 +192,9 @@ class ObjectGate:
             recoloured = max(0.0, sum(cv2.mean(difference, inside)[:3]) / 3 - 6) / 110
         return float(misfit * (1 if track.kind == VEHICLE else 0.8) + cut_off + 0.7 * enlarged + recoloured)
 
-    def _sprite(self, track: Track, grid: Box, frame: Frame, small: Image, richness: float) -> tuple[SceneObject, _Sent]:
+    def _sprite(
+        self, track: Track, grid: Box, frame: Frame, small: Image, richness: float
+    ) -> tuple[SceneObject, _Sent]:
         """The map's and the look's resolution follow the link's rate."""
         box = track.box
         size = (box.area / grid.area / 0.01) ** 0.55

@@ -205,7 +205,9 @@ class Painter:
             return []
         return [ReferenceChange(light=np.round([*(gain - 1) * LIGHT_UNITS, *offset]).astype(int).tolist())]
 
-    def _patch(self, shown: Reference, plate: Image, image: Image, room: float, allowance: Allowance) -> ReferenceChange | None:
+    def _patch(
+        self, shown: Reference, plate: Image, image: Image, room: float, allowance: Allowance
+    ) -> ReferenceChange | None:
         excess = self._errors(shown, image) - 1.5 * self._accepted
         changed = excess > _CHANGE_LEVELS**2 * (1 + self._churn)  # leaves and flags have to change more and more
         self.behind = bool(changed.any())

@@ -31,6 +31,8 @@ _PERSON_PATIENCE = 15
 
 
 class SceneSender(Sender):
+    backfills = True
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings.scene
         self._segment = Segmenter(find_model("segmenter", settings.models))

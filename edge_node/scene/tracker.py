@@ -57,9 +57,7 @@ def centroid(box: Box, mask: Mask) -> tuple[float, float]:
 
 def placed(mask: Mask, box: Box, window: Box) -> Mask:
     """`mask`, stretched over `box`, as seen through `window`."""
-    zoom_x, zoom_y = box.width / mask.shape[1], box.height / mask.shape[0]
-    shift_x, shift_y = box.left - window.left + (zoom_x - 1) / 2, box.top - window.top + (zoom_y - 1) / 2
-    matrix = np.array([[zoom_x, 0, shift_x], [0, zoom_y, shift_y]])
+    matrix = box.placing(mask.shape, window)
     return cv2.warpAffine(mask.view(np.uint8), matrix, window.pixels()[2:], flags=cv2.INTER_NEAREST) > 0
 
 
@@ -98,7 +96,10 @@ class Tracker:
             track
             for track in self.tracks
             if track in found
-            or (time_ms - track.seen_ms <= min(_COAST_MS, track.apart_ms) and not labels[_core(expected[track], grid)].any())
+            or (
+                time_ms - track.seen_ms <= min(_COAST_MS, track.apart_ms)
+                and not labels[_core(expected[track], grid)].any()
+            )
         ]
         self._grey = picture
 

@@ -31,7 +31,9 @@ def place_texture(schedule: Schedule, energy: Array) -> list[Part]:
     geometry = schedule.geometry
     energy, rungs = energy[geometry.texture_order], ladder(geometry.mean_rate)
     parts = [Part(geometry, grant.structure) for grant in schedule.grants]
-    room = np.array([g.symbols - p.side_bits - p.structure_symbols for g, p in zip(schedule.grants, parts, strict=True)])
+    room = np.array(
+        [g.symbols - p.side_bits - p.structure_symbols for g, p in zip(schedule.grants, parts, strict=True)]
+    )
     levels = choose_levels(energy, rungs, int(room.sum() - BITS_PER_LEVEL * len(energy)))
     cost = np.concatenate([[0], (rungs[levels] + BITS_PER_LEVEL).cumsum()])
     cuts = np.arange(len(energy) + 1)

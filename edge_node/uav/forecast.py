@@ -55,7 +55,9 @@ class Forecaster:
         if not math.isfinite(self._threshold_db):
             return Forecast(snr_db, np.ones(HORIZON_SLOTS), snr_db, self._threshold_db)
         chance = 0.5 + 0.5 * np.tanh(usable[slots] / 2)
-        return Forecast(snr_db, chance, np.maximum(snr_db + (1 - chance) * spread_db, self._threshold_db), self._threshold_db)
+        return Forecast(
+            snr_db, chance, np.maximum(snr_db + (1 - chance) * spread_db, self._threshold_db), self._threshold_db
+        )
 
     def _from_oracle(self, noisy_db: Array, offset: int) -> Forecast:
         """Weighs the truth-plus-noise of the paper's section V-C against how this channel has behaved."""

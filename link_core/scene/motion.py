@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from link_core.arrays import Array
+
 SUBPIXELS = 16
 SPEED_UNITS, GROWTH_UNITS = 2, 128
 _UNIT = GROWTH_UNITS * 1000
@@ -52,6 +56,12 @@ class Box(NamedTuple):
     def slices(self) -> tuple[slice, slice]:
         left, top, width, height = self.pixels()
         return slice(top, top + height), slice(left, left + width)
+
+    def placing(self, shape: Sequence[int], window: "Box") -> Array:
+        """The affine map that stretches an array of `shape` over this box, as seen through `window`."""
+        zoom_x, zoom_y = self.width / shape[1], self.height / shape[0]
+        shift_x, shift_y = self.left - window.left + (zoom_x - 1) / 2, self.top - window.top + (zoom_y - 1) / 2
+        return np.array([[zoom_x, 0, shift_x], [0, zoom_y, shift_y]])
 
 
 class Motion(NamedTuple):

@@ -61,7 +61,7 @@ class Scene:
             raise PeerError(f"more than {MAX_OBJECTS} objects or {MAX_REFERENCE_CHANGES} reference changes")
         pixels, reach = 0, 8 * max(scene.grid.width, scene.grid.height)
         for record in update.objects:
-            if not 5 <= len(record.motion) <= 8 or min(record.motion[3:5]) < 1:
+            if not 5 <= len(record.motion) <= 8 or min(record.motion[0], *record.motion[3:5]) < 1:
                 raise PeerError("an object has no box")
             if scene.reference and max(map(abs, record.motion[1:5])) > reach:
                 raise PeerError("an object lies far outside the picture")

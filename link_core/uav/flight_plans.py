@@ -85,7 +85,9 @@ def _plan_items(where: str, entries: list[Any]) -> Iterator[_Item]:
 def _read_plan(path: Path, text: str) -> Flight:
     try:
         mission = json.loads(text)["mission"]
-        latitude, longitude, altitude = (parse_number(str(v or 0), f"{path}, home") for v in mission["plannedHomePosition"])
+        latitude, longitude, altitude = (
+            parse_number(str(v or 0), f"{path}, home") for v in mission["plannedHomePosition"]
+        )
         hovers = mission.get("vehicleType") in (2, 3, 4, 13, 14, 15)
         speed = parse_number(str(mission.get("hoverSpeed" if hovers else "cruiseSpeed") or 0), f"{path}, speed")
         items = list(_plan_items(str(path), mission["items"]))
@@ -106,7 +108,9 @@ def _read_waypoints(path: Path, text: str) -> Flight:
             continue
         if len(cells) != 12:
             raise InputError(f"{where}: expected 12 values, found {len(cells)}")
-        values = [0.0 if cell.lower() == "nan" and 4 <= at < 8 else parse_number(cell, where) for at, cell in enumerate(cells)]
+        values = [
+            0.0 if cell.lower() == "nan" and 4 <= at < 8 else parse_number(cell, where) for at, cell in enumerate(cells)
+        ]
         items.append(_Item(where, int(values[3]), int(values[2]), values[4:11]))
     placed = [item for item in items if any(item.values[4:6])]
     if not placed:
@@ -118,7 +122,11 @@ def _read_waypoints(path: Path, text: str) -> Flight:
 def _read_csv(path: Path) -> Flight:
     """The first row's position is home. Times, if given, set the pace."""
     heights = ("alt_rel_m", "alt", "altitude", "alt_m", "altitude_m", "height", "height_m", "alt_msl_m")
-    required = {"lat": ("lat", "latitude", "lat_deg"), "lon": ("lon", "longitude", "lng", "long", "lon_deg"), "alt": heights}
+    required = {
+        "lat": ("lat", "latitude", "lat_deg"),
+        "lon": ("lon", "longitude", "lng", "long", "lon_deg"),
+        "alt": heights,
+    }
     optional = {"time": ("t_s", "time_s", "t"), "speed": ("speed_m_s", "speed", "speed_mps"), "sea": heights[-1:]}
     rows = read_table(path, required, optional)
     points, speeds = [], []

@@ -12,8 +12,9 @@ import numpy as np
 from link_core.arrays import Array
 from link_core.errors import PeerError
 from link_core.limits import check_frame_size
+from link_core.uav.flight import HORIZON_SLOTS
 from link_core.uav.rates import LEVELS, PATCH_PX, STRUCTURE_SYMBOLS, TEXTURE_SYMBOLS, fill_rates, ladder
-from link_core.wire.uplink_pb2 import UavSlot
+from link_core.wire.uplink_pb2 import UavPicture, UavSlot
 
 SIXTEENTHS = 16
 TEXTURE_BLOCKS = 16
@@ -181,3 +182,12 @@ def slot_symbols(slot: UavSlot) -> Array:
     if len(slot.symbols) % 2 or not np.isfinite(symbols := np.frombuffer(slot.symbols, "<f2")).all():
         raise PeerError("a slot holds a NaN, an infinity or half a symbol")
     return symbols.astype(np.float32)
+
+
+def check_slots(picture: UavPicture) -> None:
+    indices = [slot.index for slot in picture.slots[: HORIZON_SLOTS + 1]]
+    if len(set(indices)) < len(indices) or max(indices, default=0) >= HORIZON_SLOTS:
+        raise PeerError("a picture names a slot twice, or one outside its horizon")
+    for values in (picture.snr_db, picture.forecast_db):
+        if len(values) not in (0, HORIZON_SLOTS) or not np.isfinite(values).all():
+            raise PeerError("a picture's SNRs are not one finite number for each slot")

@@ -520,7 +520,7 @@ class ListEventsResponse(_message.Message):
 
     @_builtins.property
     def counts(self) -> _containers.RepeatedCompositeFieldContainer[Global___ZoneCount]:
-        """Over the whole range."""
+        """Over the whole range; on the first page only."""
 
     def __init__(
         self,

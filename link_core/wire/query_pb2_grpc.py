@@ -82,7 +82,7 @@ class QueryServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def WatchFrames(self, request, context):
-        """A slow reader gets fewer frames, never older ones.
+        """Frames are skipped once a slow reader's own buffer is full. To always get the newest, call GetFrame in a loop.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -253,7 +253,7 @@ class Ack(_message.Message):
     digest: _builtins.int
     """A checksum of the server's scene after through_seq, which the edge compares with its mirror."""
     unstored_seq: _builtins.int
-    """Updates up to here were shown but could not be stored."""
+    """Updates up to here were shown but could not be stored, so the edge keeps them for backfill."""
     @_builtins.property
     def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The latest gaps, as first, last, first, last ..."""
@@ -534,34 +534,31 @@ class Backfill(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    AGE_MS_FIELD_NUMBER: _builtins.int
+    REQUEST_FIELD_NUMBER: _builtins.int
     SESSION_FIELD_NUMBER: _builtins.int
-    SEQ_FIELD_NUMBER: _builtins.int
-    CAMERA_LOST_FIELD_NUMBER: _builtins.int
-    SCENE_FIELD_NUMBER: _builtins.int
-    age_ms: _builtins.int
-    """How long before the enclosing request's time it was captured."""
+    AGE_MS_FIELD_NUMBER: _builtins.int
     session: _builtins.int
-    seq: _builtins.int
-    camera_lost: _builtins.bool
+    """Set if it is from an earlier session."""
+    age_ms: _builtins.int
+    """With session: how long ago it was captured by the edge's calendar, for a server that never saw that session."""
     @_builtins.property
-    def scene(self) -> Global___SceneUpdate: ...
+    def request(self) -> Global___PublishRequest:
+        """The request as it was first made."""
+
     def __init__(
         self,
         *,
+        request: Global___PublishRequest | None = ...,
+        session: _builtins.int | None = ...,
         age_ms: _builtins.int = ...,
-        session: _builtins.int = ...,
-        seq: _builtins.int = ...,
-        camera_lost: _builtins.bool = ...,
-        scene: Global___SceneUpdate | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_scene", b"_scene", "scene", b"scene"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_session", b"_session", "request", b"request", "session", b"session"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_scene", b"_scene", "age_ms", b"age_ms", "camera_lost", b"camera_lost", "scene", b"scene", "seq", b"seq", "session", b"session"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_session", b"_session", "age_ms", b"age_ms", "request", b"request", "session", b"session"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__scene: _TypeAlias = _typing.Literal["scene"]  # noqa: Y015
-    _WhichOneofArgType__scene: _TypeAlias = _typing.Literal["_scene", b"_scene"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__scene) -> _WhichOneofReturnType__scene | None: ...
+    _WhichOneofReturnType__session: _TypeAlias = _typing.Literal["session"]  # noqa: Y015
+    _WhichOneofArgType__session: _TypeAlias = _typing.Literal["_session", b"_session"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__session) -> _WhichOneofReturnType__session | None: ...
 
 Global___Backfill: _TypeAlias = Backfill  # noqa: Y015
 

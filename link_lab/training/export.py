@@ -42,7 +42,9 @@ def _onnx(module: nn.Module, signature: Signature) -> bytes:
 
 def export_model(name: str, net: nn.Module, card: dict[str, Any], folder: Path) -> None:
     net.cpu().eval()
-    tensors = {key: (value.half() if value.numel() > 1000 else value).contiguous() for key, value in net.state_dict().items()}
+    tensors = {
+        key: (value.half() if value.numel() > 1000 else value).contiguous() for key, value in net.state_dict().items()
+    }
     net.load_state_dict(tensors)
     files = {f"{name}.safetensors": save(tensors)}
     for graph, signature in GRAPHS[name].items():

@@ -84,6 +84,8 @@ def train_forecast(job: Job) -> tuple[Forecaster, History]:
         error = (anchors[rows] + change - truths[rows]).square()
         likelihood = error.detach() / (2 * spread**2) + spread.log()
         usability = F.binary_cross_entropy_with_logits(usable, (truths[rows] >= USUAL_THRESHOLD_DB).float())
-        return (error / (spread.detach().mean(1, keepdim=True) + 3) ** 2).mean() * 4 + 0.1 * likelihood.mean() + usability
+        return (
+            (error / (spread.detach().mean(1, keepdim=True) + 3) ** 2).mean() * 4 + 0.1 * likelihood.mean() + usability
+        )
 
     return net, train("forecast", net, loss_of, job, 3e-3)

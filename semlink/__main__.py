@@ -1,0 +1,3 @@
+from semlink.cli import main
+
+main()
