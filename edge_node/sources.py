@@ -100,7 +100,6 @@ class Source:
             raise InputError(f"{path}: {error.strerror}") from error
         if not self.stored_bytes:
             raise InputError(f"{path}: the file is empty")
-        self._location = f"file:{path.absolute()}"
         next(self.frames())
 
     def frames(self) -> Generator[Frame, None, None]:
@@ -112,7 +111,9 @@ class Source:
         options = {"rtsp_transport": "tcp", "analyzeduration": "500000"} if self.live else {}
         timeout = self._settings.camera_timeout_s if self.live else None
         try:
-            with av.open(self._location, options=options, timeout=timeout, metadata_errors="replace") as container:
+            with av.open(
+                self._location if self.live else Path(self._location), options=options, timeout=timeout
+            ) as container:
                 yield from self._decode(container)
         except av.FFmpegError as error:  # its own text holds the URL
             cause = "timed out" if isinstance(error, av.ExitError) else error.strerror
@@ -128,9 +129,9 @@ class Source:
             raise InputError(f"{self.name}: its video codec is not supported")
         if stream.width:
             check_frame_size(stream.width, stream.height)
-        if "mp4" in container.format.name and len(entries := stream.index_entries):
-            if entries[len(entries) - 1].pos + entries[len(entries) - 1].size > self.stored_bytes:
-                raise InputError(f"{self.name}: the file is cut short")
+        last = stream.index_entries[-1] if "mp4" in container.format.name and len(stream.index_entries) else None
+        if last is not None and last.pos + last.size > self.stored_bytes:
+            raise InputError(f"{self.name}: the file is cut short")
         self.expected_frames = stream.frames or None
         stream.thread_count = 1
         may_leap = self.live or container.format.flags & av.format.Flags.ts_discont.value

@@ -19,9 +19,11 @@ class VideoWriter:
         self._live, self._crf, self._last_ms = isinstance(target, str), crf, -1
         self._name = "the RTSP server" if self._live else str(target)
         if isinstance(target, str):
-            self._container = av.open(target, "w", "rtsp", {"rtsp_transport": "tcp", "timeout": "3000000"}, timeout=3)
+            self._container = av.open(
+                target, "w", format="rtsp", options={"rtsp_transport": "tcp", "timeout": "3000000"}, timeout=3
+            )
         else:
-            self._container = av.open(f"file:{target.absolute()}", "w", "mp4", {"movflags": "+faststart"})
+            self._container = av.open(target, "w", format="mp4", container_options={"movflags": "+faststart"})
         self._container.metadata["comment"] = comment
         self._stream: av.VideoStream | None = None
 

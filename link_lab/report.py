@@ -29,7 +29,7 @@ def _opening(path: Path) -> bytes:
     if path.stat().st_size <= MAX_EMBEDDED_VIDEO_BYTES:
         return path.read_bytes()
     cut = io.BytesIO()
-    with av.open(f"file:{path.absolute()}") as whole, av.open(cut, "w", "mp4") as part:
+    with av.open(path) as whole, av.open(cut, "w", format="mp4") as part:
         stream = part.add_stream_from_template(whole.streams.video[0])
         for packet in whole.demux(video=0):
             if cut.tell() > MAX_EMBEDDED_VIDEO_BYTES or packet.dts is None:
