@@ -14,9 +14,10 @@ from link_core.errors import InputError
 class VideoWriter:
     """The first picture sets the size, rounded up to even numbers. Later ones are scaled to it."""
 
-    def __init__(self, target: Path | str, comment: str = "", crf: int = 20) -> None:
+    def __init__(self, target: Path | str, comment: str = "", crf: int = 20, preset: str = "ultrafast") -> None:
         """A str is an RTSP URL."""
-        self._live, self._crf, self._last_ms = isinstance(target, str), crf, -1
+        self._live, self._last_ms = isinstance(target, str), -1
+        self._options = {"crf": str(crf), "preset": preset, "threads": "1"}
         self._name = "the RTSP server" if self._live else str(target)
         if isinstance(target, str):
             self._container = av.open(
@@ -29,8 +30,7 @@ class VideoWriter:
 
     def write(self, image: Image, time_ms: int) -> None:
         if self._stream is None:
-            options = {"crf": str(self._crf), "preset": "ultrafast", "threads": "1"}
-            options |= {"tune": "zerolatency", "g": "25"} if self._live else {}
+            options = self._options | ({"tune": "zerolatency", "g": "25"} if self._live else {})
             self._stream = self._container.add_stream("libx264", 25, options)
             self._stream.height, self._stream.width = (side + side % 2 for side in image.shape[:2])
             self._stream.codec_context.time_base = self._stream.time_base = Fraction(1, 1000)

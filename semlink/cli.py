@@ -16,9 +16,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (lab.app, services.app, queries.app):
+for commands in (lab.app, bench.app, services.app, queries.app):
     app.add_typer(commands)
-app.add_typer(bench.app, name="bench")
 
 
 def main() -> None:

@@ -19,11 +19,11 @@ class UavSender(Sender):
         self._settings, model = settings.uav, find_model("stvae", settings.models)
         self._encoder, self.model_version = Encoder(model), model.version
         flight = load_flight(settings.uav.plan) if settings.uav.plan or settings.channel.name == "a2g" else None
-        self._forecaster = Forecaster(find_model("forecast", settings.models), flight, settings.uav.forecast_error_db)
+        self.forecaster = Forecaster(find_model("forecast", settings.models), flight, settings.uav.forecast_error_db)
         self._free_slot = 0
 
     def hear(self, report: SnrReport) -> None:
-        self._forecaster.hear(report)
+        self.forecaster.hear(report)
 
     def step(self, frame: Frame, seq: int, allowance: Allowance) -> PublishRequest | None:
         now = -(-frame.time_ms // SLOT_MS)
@@ -31,7 +31,7 @@ class UavSender(Sender):
             return None
         first_slot = max(now, self._free_slot)
         self._free_slot = first_slot + HORIZON_SLOTS
-        forecast = self._forecaster.forecast(first_slot)
+        forecast = self.forecaster.forecast(first_slot)
         plan = schedule(self._settings.scheduler, forecast, frame.width, frame.height, self._settings.symbols)
         picture = UavPicture(first_slot=first_slot, slots=self._encoder(frame.rgb, plan), forecast_db=forecast.snr_db)
         return PublishRequest(uav=picture)

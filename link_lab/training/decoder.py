@@ -117,6 +117,10 @@ def model_labelled(camera: Camera, labeller: Labeller) -> Camera:
     return Camera(camera.name, camera.frames, labels, camera.background)
 
 
+def solid_cutouts(camera: Camera) -> list[Cutout]:
+    return [cutout for cutout in footage.camera_cutouts(camera, every=1, least_px=120) if cutout.mask.mean() > 0.16]
+
+
 def train_decoder(job: Job, labeller: Labeller) -> tuple[Denoiser, History]:
     """Cameras that come without masks are labelled by `labeller(frame, reference)`."""
     pools = [footage.photo_cutouts(job.data)]
@@ -124,8 +128,7 @@ def train_decoder(job: Job, labeller: Labeller) -> tuple[Denoiser, History]:
         camera = footage.read_camera(video, area_px=300_000)
         if camera.labels is None:
             camera = model_labelled(camera, labeller)
-        cutouts = footage.camera_cutouts(camera, every=1, least_px=120)
-        pools.append([cutout for cutout in cutouts if cutout.mask.mean() > 0.16])
+        pools.append(solid_cutouts(camera))
     held_out = Examples([pool[len(pool) * 19 // 20 :] for pool in pools])
     examples = Examples([pool[: len(pool) * 19 // 20] for pool in pools])
     net = Denoiser().to(memory_format=torch.channels_last)  # type: ignore[call-overload]

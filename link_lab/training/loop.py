@@ -20,13 +20,14 @@ LOG_POINTS = 60
 
 @dataclass(frozen=True)
 class Job:
-    """Where one model's training reads, writes and runs."""
+    """Where one model's training reads, writes and runs. It ends after `steps` or `seconds`, whichever is first."""
 
     data: Path
     out: Path
     steps: int
     device: str = "cpu"
     seed: int = 0
+    seconds: float = math.inf
 
 
 @dataclass
@@ -114,7 +115,8 @@ def train(
     tensors = net.state_dict() | optimiser.state
     checkpoint = job.out / f"{name}.checkpoint"
     history = _restore(checkpoint, tensors) if checkpoint.exists() else History()
-    saved_at, recent = time.monotonic(), []
+    saved_at = began_at = time.monotonic()
+    done, recent = history.step / job.steps, []
 
     def seeded_loss(step: int, held_out: bool) -> Tensor:
         rng = np.random.default_rng([job.seed, step, held_out])
@@ -124,15 +126,16 @@ def train(
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TextColumn("{task.fields[loss]}"))
     with Progress(*columns) as progress:
         bar = progress.add_task(name, total=job.steps, completed=history.step, loss="")
-        while history.step < job.steps:
+        while done < 1:
             started = time.process_time()
             history.step += 1
             loss = seeded_loss(history.step, False)
             torch.autograd.backward(loss)
-            warm_up, decay = history.step / 60, (1.01 - history.step / job.steps) / 0.7
+            done = min(1.0, max(history.step / job.steps, (time.monotonic() - began_at) / job.seconds))
+            warm_up, decay = history.step / 60, (1.01 - done) / 0.7
             optimiser.step(peak_rate * min(1.0, warm_up, decay), history.step)
             recent.append(loss.item())
-            if history.step % max(1, job.steps // LOG_POINTS) == 0:
+            if history.step % max(1, job.steps // LOG_POINTS) == 0 or done == 1:
                 net.eval()
                 with torch.no_grad():
                     held_out = np.mean([seeded_loss(batch, True).item() for batch in range(4)])
@@ -142,7 +145,7 @@ def train(
                 recent = []
             history.cpu_s += time.process_time() - started
             progress.update(bar, completed=history.step)
-            if time.monotonic() - saved_at > CHECKPOINT_EVERY_S or history.step == job.steps:
+            if time.monotonic() - saved_at > CHECKPOINT_EVERY_S or done == 1:
                 _save(checkpoint, tensors, history)
                 saved_at = time.monotonic()
     net.cpu().eval()

@@ -13,7 +13,7 @@ from link_core.uav.rates import STRUCTURE_SYMBOLS, TEXTURE_SYMBOLS
 from link_core.wire.uplink_pb2 import UavPicture
 from link_models.runtime import Graph
 
-_TRAINED_SNR_DB = (-3.0, 27.0)
+TRAINED_SNR_DB = (-3.0, 27.0)
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,16 @@ def read_parts(picture: UavPicture, symbols: int) -> list[Part]:
     return parts
 
 
+def to_picture(planes: Array, geometry: Geometry) -> Image:
+    """From the decoder's [RGB, y, x] in 0 to 1."""
+    image = cv2.merge([cv2.convertScaleAbs(plane, alpha=255) for plane in np.maximum(planes, 0)])
+    return (
+        image[: geometry.height, : geometry.width]
+        if geometry.native
+        else resize(image, geometry.width, geometry.height)
+    )
+
+
 def decode(graph: Graph, picture: UavPicture, symbols: int, texture: str, seed: int) -> Decoded:
     """`texture` says what stands in for missing texture: the prior's mean, a sample of it, or none."""
     parts = read_parts(picture, symbols)
@@ -45,7 +55,7 @@ def decode(graph: Graph, picture: UavPicture, symbols: int, texture: str, seed: 
     latent = np.zeros((STRUCTURE_SYMBOLS + TEXTURE_SYMBOLS, geometry.patches), np.float32)
     noise, arrived = np.zeros((2, 2, geometry.patches), np.float32)
     rates = np.zeros(geometry.patches, np.float32)
-    snr_db = np.clip(picture.snr_db or [np.inf] * HORIZON_SLOTS, *_TRAINED_SNR_DB)
+    snr_db = np.clip(picture.snr_db or [np.inf] * HORIZON_SLOTS, *TRAINED_SNR_DB)
     for slot, part in zip(picture.slots, parts, strict=True):
         values, gain = slot_symbols(slot), gain_of(part.gain_step)
         rates[part.texture_patches] = own = part.rates(len(values))
@@ -58,6 +68,4 @@ def decode(graph: Graph, picture: UavPicture, symbols: int, texture: str, seed: 
     fill[0] = texture != "none"
     planes = [array.reshape(1, -1, *geometry.grid) for array in (latent, noise.clip(1e-3), arrived, rates, fill)]
     (result,) = graph(*planes[:4], np.array([geometry.mean_rate], np.float32), planes[4])
-    image = cv2.merge([cv2.add(plane, 0, dtype=cv2.CV_8U) for plane in result[0] * np.float32(255)])  # type: ignore[call-overload]
-    size = geometry.width, geometry.height
-    return Decoded(image[: size[1], : size[0]] if geometry.native else resize(image, *size), planes[2][0], geometry)
+    return Decoded(to_picture(result[0], geometry), planes[2][0], geometry)
