@@ -28,8 +28,10 @@ class Sender(ABC):
     model_version: str
     backfills = False
     """Whether a lost message is worth sending later, for the history."""
-    labels: Array | None = None
-    """The last frame's semantic map, in a mode that makes one."""
+
+    def labels(self) -> Array | None:
+        """The last frame's semantic map, in a mode that makes one."""
+        return None
 
     @abstractmethod
     def step(self, frame: Frame, seq: int, allowance: Allowance) -> PublishRequest | None:

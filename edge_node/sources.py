@@ -125,15 +125,15 @@ class Source:
         stream = container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or stream.disposition & av.stream.Disposition.attached_pic:
             raise InputError(f"{self.name}: has no video stream")
-        if stream.codec_context is None:
+        if stream.cctx is None:
             raise InputError(f"{self.name}: its video codec is not supported")
-        if stream.width:
-            check_frame_size(stream.width, stream.height)
+        if stream.cctx.width:
+            check_frame_size(stream.cctx.width, stream.cctx.height)
         last = stream.index_entries[-1] if "mp4" in container.format.name and len(stream.index_entries) else None
         if last is not None and last.pos + last.size > self.stored_bytes:
             raise InputError(f"{self.name}: the file is cut short")
         self.expected_frames = stream.frames or None
-        stream.thread_count = 1
+        stream.cctx.thread_count = 1
         may_leap = self.live or container.format.flags & av.format.Flags.ts_discont.value
         timeline = Timeline(1 / float(stream.guessed_rate or 25), 10 if may_leap else 600)
         scalers: dict[bool, VideoReformatter] = {True: VideoReformatter(), False: VideoReformatter()}

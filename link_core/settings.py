@@ -46,6 +46,7 @@ class Zone(Section):
 
 class SceneSettings(Section):
     appearance: bool = True
+    segment_fps: float = Field(15.0, ge=1, le=1000)
     gate: Literal["object", "paper"] = "object"
     map_codec: Literal["compact", "jpeg"] = "compact"
     voi_threshold: float = Field(0.2, ge=0)
@@ -199,6 +200,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "max_kbps": 1000,
         "scene": {
             "appearance": False,
+            "segment_fps": 1000,
             "gate": "paper",
             "map_codec": "jpeg",
             "sampler": "ancestral",

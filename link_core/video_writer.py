@@ -32,10 +32,10 @@ class VideoWriter:
         if self._stream is None:
             options = self._options | ({"tune": "zerolatency", "g": "25"} if self._live else {})
             self._stream = self._container.add_stream("libx264", 25, options)
-            self._stream.height, self._stream.width = (side + side % 2 for side in image.shape[:2])
-            self._stream.codec_context.time_base = self._stream.time_base = Fraction(1, 1000)
-            self._stream.codec_context.colorspace = 6  # BT.601, as OpenCV converts
-        planes = cv2.cvtColor(resize(image, self._stream.width, self._stream.height), cv2.COLOR_RGB2YUV_I420)
+            self._stream.cctx.height, self._stream.cctx.width = (side + side % 2 for side in image.shape[:2])
+            self._stream.cctx.time_base = self._stream.time_base = Fraction(1, 1000)
+            self._stream.cctx.colorspace = 6  # BT.601, as OpenCV converts
+        planes = cv2.cvtColor(resize(image, self._stream.cctx.width, self._stream.cctx.height), cv2.COLOR_RGB2YUV_I420)
         frame = av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
         frame.pts = self._last_ms = max(time_ms, self._last_ms + 1)
         frame.time_base = Fraction(1, 1000)

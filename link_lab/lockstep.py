@@ -142,7 +142,7 @@ async def _play(
         if wanted is None or index in wanted:
             ends = [(r.uav.first_slot + HORIZON_SLOTS) * SLOT_MS + delay_ms for r in requests if r.HasField("uav")]
             due_ms, spent = max([frame.time_ms, *ends]), session.counts["uplink_bytes"]
-            moment = Moment(index, frame.time_ms, frame.rgb, session.sender.labels, spent, bool(requests), due_ms)
+            moment = Moment(index, frame.time_ms, frame.rgb, session.sender.labels(), spent, bool(requests), due_ms)
         return moment, requests, read()
 
     async with _services(settings) as (hub, to_emulator, to_server):

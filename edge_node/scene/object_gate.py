@@ -178,8 +178,7 @@ class ObjectGate:
     ) -> float:
         """How unlike the object the server's sprite would be, even if it were in the right place."""
         visible = best.within(grid)
-        left, top = min(visible.left, track.box.left), min(visible.top, track.box.top)
-        window = Box(left, top, max(visible.right, track.box.right) - left, max(visible.bottom, track.box.bottom) - top)
+        window = track.box.around(visible) if visible.area else track.box
         theirs, ours = placed(sent.mask, best, window), placed(track.mask, track.box, window)
         misfit = 1 - np.count_nonzero(theirs & ours) / max(1, np.count_nonzero(theirs | ours))
         cut_off = (1 - visible.iou(track.box)) * clipped(sent.box, grid)

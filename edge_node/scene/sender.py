@@ -43,6 +43,11 @@ class SceneSender(Sender):
         self._view: tuple[Background, Painter] | None = None
         self._tracker, self._crowd = Tracker(), Crowd()
         self._parked: set[int] = set()
+        self._map: Array = np.zeros((1, 1), np.uint8)
+        self._mapped_ms = self._frame_ms = -(10**9)
+
+    def labels(self) -> Array:
+        return self._map if self._frame_ms == self._mapped_ms else self._tracker.carried_on(self._map, self._frame_ms)
 
     def settle(self, through_seq: int, lost: Container[int], digest: int) -> bool:
         missing = self.mirror.settle(through_seq, lost, digest)
@@ -55,7 +60,10 @@ class SceneSender(Sender):
         return missing is not None
 
     def step(self, frame: Frame, seq: int, allowance: Allowance) -> PublishRequest | None:
-        size = fit_area(frame.width, frame.height, GRID_PX)
+        self._frame_ms = frame.time_ms
+        if frame.time_ms - self._mapped_ms < 1000 / self._settings.segment_fps - 1:
+            return None
+        self._mapped_ms, size = frame.time_ms, fit_area(frame.width, frame.height, GRID_PX)
         small = frame.rgb if size == (frame.width, frame.height) else frame.scaled(*size)
         background, painter = self._watch(frame, small, allowance)
         update, scene = SceneUpdate(), self.mirror.scene
@@ -74,8 +82,7 @@ class SceneSender(Sender):
             if not painter.behind:
                 self._parked &= {track.identity for track in self._tracker.tracks}
         if self._settings.gate == "paper":
-            assert self.labels is not None
-            objects = self._voi_gate.choose(self.labels, frame.time_ms, left())
+            objects = self._voi_gate.choose(self._map, frame.time_ms, left())
         else:
             tracks = self._crowd.stand_in(self._tracker.tracks, scene, frame.time_ms)
             riding = bool(update.ByteSize())
@@ -97,7 +104,7 @@ class SceneSender(Sender):
             self._view = background, Painter(background, allowance.rate_bytes_s, restless)
             self._tracker, self._parked = Tracker(), set()
         background = self._view[0]
-        self.labels = labels = self._labels(small, background.image)
+        self._map = labels = self._labels(small, background.image)
         self._tracker.update(labels, picture, now, self.mirror.scene.objects)
         if background.due(now):
             background.learn(frame, small, self._moving(labels, now))

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Container
 from dataclasses import dataclass, field
+from functools import reduce
 
 import cv2
 import numpy as np
@@ -69,7 +70,7 @@ class Tracker:
     def __init__(self) -> None:
         self.tracks: list[Track] = []
         self._grey: Array | None = None
-        self._last_identity = 0
+        self._last_identity = self._time_ms = 0
 
     def update(self, labels: Array, picture: Array, time_ms: int, taken: Container[int]) -> None:
         """`picture` is the grey frame. New objects get no identity that is in `taken`."""
@@ -101,7 +102,19 @@ class Tracker:
                 and not labels[_core(expected[track], grid)].any()
             )
         ]
-        self._grey = picture
+        self._grey, self._time_ms = picture, time_ms
+
+    def carried_on(self, labels: Array, time_ms: int) -> Array:
+        """The map that `update` last got, with each object moved on to this time."""
+        grid, result = Box(0, 0, labels.shape[1], labels.shape[0]), np.zeros_like(labels)
+        for track in self.tracks:
+            box = track.expected(time_ms)
+            if track.seen_ms == self._time_ms and (window := box.around(track.box).within(grid)).area:
+                # What touches the picture's edge runs on past it.
+                left, top, right, bottom = (8 * (gap < 1) for gap in (*track.box[:2], grid.right - track.box.right, grid.bottom - track.box.bottom))
+                mask = np.pad(track.mask, ((top, bottom), (left, right)), "edge")
+                result[window.slices()][placed(mask, Box(box.left - left, box.top - top, *mask.shape[::-1]), window)] = track.kind
+        return result
 
     def _new_identity(self, taken: Container[int]) -> int:
         used = {track.identity for track in self.tracks}
@@ -191,8 +204,7 @@ def _divide(box: Box, mask: Mask, owners: list[Track], expected: dict[Track, Box
 def _joined(pieces: list[tuple[Box, Mask]]) -> tuple[Box, Mask]:
     whole, mask = pieces[0]
     if len(pieces) > 1:
-        left, top = min(box.left for box, _ in pieces), min(box.top for box, _ in pieces)
-        whole = Box(left, top, max(box.right for box, _ in pieces) - left, max(box.bottom for box, _ in pieces) - top)
+        whole = reduce(Box.around, (box for box, _ in pieces))
         mask = np.any([placed(piece, box, whole) for box, piece in pieces], 0)
     tight = Box(*cv2.boundingRect(mask.view(np.uint8)))
     return tight._replace(left=whole.left + tight.left, top=whole.top + tight.top), mask[tight.slices()].copy()

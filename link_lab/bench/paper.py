@@ -27,7 +27,7 @@ from link_models.runtime import load_graph
 
 THRESHOLDS = (0.0, 0.1, 0.2, 0.3, 0.5)
 _FAST_RADIO = {"name": "fading", "bandwidth_hz": 1e6}
-"""The paper's bandwidth, at which JPEG frames fit too."""
+"""Wide enough for JPEG frames too."""
 _STRIP_STEPS = (1000, 600, 300, 150, 60, 20, 0)
 
 

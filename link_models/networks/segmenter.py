@@ -46,12 +46,18 @@ class Segmenter(nn.Module):
         """
         now, before = (image.permute(0, 3, 1, 2).float() for image in (frame, reference))
         change = (now - before) * (1 / 32)
-        x = torch.cat([now * (1 / 58) - 2, change, change.abs()], 1)
-        at_4 = self.stages[0](self.stem_norm(self.stem(x)))
+        # The stem and the fine head as one convolution, in threes: ONNX Runtime has no fast kernel for 9 channels.
+        weights = torch.cat([self.stem.weight, self.fine.get_parameter("0.weight")])
+        colour, signed, absolute = (
+            F.conv2d(planes, weights[:, at : at + 3], None, 2, 1)
+            for at, planes in ((0, now * (1 / 58) - 2), (3, change), (6, change.abs()))
+        )
+        first = colour + signed + absolute
+        at_4 = self.stages[0](self.stem_norm(first[:, :16]))
         at_8 = self.stages[1](at_4)
         at_16 = self.stages[3](self.stages[2](at_8))
         context = self.aspp(at_16) * torch.sigmoid(self.aspp_gate(at_16.mean((2, 3), keepdim=True)))
         coarse = self.mix_8(_doubled(self.from_16(context)) + self.skip_8(at_8))
         middle = self.mix_4(_doubled(self.from_8(coarse)) + self.skip_4(at_4))
-        fine = self.mix_2(_doubled(middle) + self.fine(x))
+        fine = self.mix_2(_doubled(middle) + self.fine[1:](first[:, 16:]))
         return F.pixel_shuffle(self.objects(fine), 2), self.classes(coarse)

@@ -1,0 +1,69 @@
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from link_core.arrays import psnr_db, resize
+from link_core.errors import PeerError
+from link_core.scene.map_codec import decode_map, encode_map, map_size
+from link_core.scene.motion import Box, Motion
+from link_core.scene.picture_codec import decode_picture, encode_picture, picture_size
+from tests.footage import street, with_person
+
+
+@given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=40)))
+def test_compact_maps_are_lossless(mask):
+    assert np.array_equal(decode_map(encode_map(mask)), mask)
+
+
+def test_a_compact_map_is_a_twentieth_of_its_jpeg():
+    mask = with_person(with_person(np.zeros((240, 320, 3), np.uint8), 60), 200).any(2)
+    compact, jpeg = encode_map(mask), encode_map(mask, "jpeg")
+    assert np.array_equal(decode_map(compact), mask)
+    assert (decode_map(jpeg) == mask).mean() > 0.999
+    assert 20 * len(compact) < len(jpeg)
+
+
+@given(st.integers(1, 300), st.integers(1, 70), st.integers(30, 90))
+def test_a_picture_of_any_size_comes_back(width, height, quality):
+    image = resize(street()[:100, :100], width, height)
+    result = decode_picture(encode_picture(image, quality))
+    assert result.shape == image.shape
+    assert psnr_db(image, result) > 20
+
+
+@pytest.mark.parametrize(
+    ("decode", "size", "valid"),
+    [
+        (decode_map, map_size, encode_map(np.eye(30) > 0)),
+        (decode_map, map_size, encode_map(np.eye(30) > 0, "jpeg")),
+        (decode_picture, picture_size, encode_picture(street()[:40, :40], 50)),
+    ],
+    ids=["compact", "jpeg", "picture"],
+)
+@given(
+    edits=st.dictionaries(st.integers(0, 999), st.integers(0, 255), max_size=6),
+    keep=st.integers(0, 999),
+    tail=st.binary(),
+)
+def test_damaged_bytes_decode_to_their_stated_size_or_are_refused(decode, size, valid, edits, keep, tail):
+    data = bytearray(valid)
+    for at, value in edits.items():
+        data[at % len(data)] = value
+    with suppress(PeerError):
+        assert decode(data := bytes(data[:keep]) + tail).shape[1::-1] == size(data)
+
+
+def test_huge_sizes_are_refused_from_the_header():
+    with pytest.raises(PeerError, match="over"):
+        decode_map(b"\xfe\xff\xff\xff\xff")
+    with pytest.raises(PeerError, match="header"):
+        decode_picture(b"\x80\xff\xff\xff\xff")
+
+
+def test_motion_follows_its_speed_and_growth():
+    assert Motion(10, 20, 8, 6, 20, -10).box_after(2000) == Box(30, 10, 8, 6)
+    assert Motion(10, 20, 8, 6, 0, 0, 64).box_after(1000) == Box(6, 17, 16, 12)
