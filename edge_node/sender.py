@@ -16,10 +16,12 @@ class Allowance:
     room_bytes: int
     rate_bytes_s: float
     bulk: bool = True
+    saved_bytes: float = 0
+    """The part of the room that is being saved up for something large."""
 
     @property
     def seconds(self) -> float:
-        return self.room_bytes / self.rate_bytes_s
+        return (self.room_bytes - self.saved_bytes) / self.rate_bytes_s
 
 
 class Sender(ABC):

@@ -38,4 +38,5 @@ class Crowd:
         union = cv2.morphologyEx(union, cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))
         box = Box(*cv2.boundingRect(union))
         self._track.box, self._track.mask, self._track.seen_ms = box, union[box.slices()] > 0, now
+        self._track.bulk_px = box.area
         return [self._track]

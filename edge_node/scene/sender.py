@@ -9,6 +9,7 @@ from edge_node import zones
 from edge_node.frames import Frame
 from edge_node.scene.background import Background
 from edge_node.scene.crowd import Crowd
+from edge_node.scene.likeness import View
 from edge_node.scene.mirror import Mirror
 from edge_node.scene.object_gate import ObjectGate
 from edge_node.scene.painter import Painter
@@ -65,7 +66,7 @@ class SceneSender(Sender):
             return None
         self._mapped_ms, size = frame.time_ms, fit_area(frame.width, frame.height, GRID_PX)
         small = frame.rgb if size == (frame.width, frame.height) else frame.scaled(*size)
-        background, painter = self._watch(frame, small, allowance)
+        background, painter = self._watch(frame, small)
         update, scene = SceneUpdate(), self.mirror.scene
         if scene.reference is None or (scene.reference.width, scene.reference.height) != (frame.width, frame.height):
             update.canvas.CopyFrom(canvas_of(frame.width, frame.height, Box(0, 0, *size)))
@@ -75,7 +76,7 @@ class SceneSender(Sender):
         assert scene.reference is not None
 
         def left() -> Allowance:
-            return replace(allowance, room_bytes=allowance.room_bytes - update.ByteSize())
+            return replace(allowance, room_bytes=allowance.room_bytes - update.ByteSize(), saved_bytes=painter.saved_bytes)
 
         if background.learned_ms == frame.time_ms:
             update.reference.extend(painter.step(scene.reference, frame.time_ms, left()))
@@ -85,8 +86,8 @@ class SceneSender(Sender):
             objects = self._voi_gate.choose(self._map, frame.time_ms, left())
         else:
             tracks = self._crowd.stand_in(self._tracker.tracks, scene, frame.time_ms)
-            riding = bool(update.ByteSize())
-            objects = self._object_gate.choose(tracks, self._parked, scene, frame, small, left(), riding)
+            view, riding = View(small, background.image, self._map), bool(update.ByteSize())
+            objects = self._object_gate.choose(tracks, self._parked, scene, frame, view, left(), riding)
         if objects is not None:
             update.MergeFrom(objects)
         if not 0 < update.ByteSize() <= allowance.room_bytes:
@@ -94,14 +95,14 @@ class SceneSender(Sender):
         self.mirror.sent(seq, frame.time_ms, update)
         return PublishRequest(scene=update)
 
-    def _watch(self, frame: Frame, small: Image, allowance: Allowance) -> tuple[Background, Painter]:
+    def _watch(self, frame: Frame, small: Image) -> tuple[Background, Painter]:
         """Brings the map, the tracks and the background up to this frame."""
         picture, now = grey(small), frame.time_ms
         same_size = self._view is not None and self._view[0].plate.shape[:2] == (frame.height, frame.width)
         if self._view is None or not same_size or not self._view[0].follow(small, picture, now):
             restless = self._view is not None and now - self._view[0].born_ms < 2000
             background = Background(frame, small, self._settings.appearance)
-            self._view = background, Painter(background, allowance.rate_bytes_s, restless)
+            self._view = background, Painter(background, restless)
             self._tracker, self._parked = Tracker(), set()
         background = self._view[0]
         self._map = labels = self._labels(small, background.image)

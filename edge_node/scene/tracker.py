@@ -19,6 +19,7 @@ _LEAST_PX = 14
 _COAST_MS = 300
 _SHARE_AFTER_MS = 400
 _ONE_BYTE_IDS = 63
+_PATH_MS = 550
 
 
 @dataclass(eq=False)
@@ -37,6 +38,8 @@ class Track:
     apart_px: int = 0
     path: deque[tuple[int, float, float, float]] = field(default_factory=deque)
     """Recent (time, x, y, log of size), summed from frame to frame so that merges and edges leave no jumps."""
+    bulk_px: float = 0
+    """Its box's area; or, for a chain of distant vehicles, about one of theirs."""
     rested_ms: int = 0
     rested_at: Box = Box(0, 0, 0, 0)
 
@@ -82,13 +85,17 @@ class Tracker:
             owners = _owners(box, mask, expected, found)
             if not owners and len(self.tracks) < MAX_TRACKS:
                 owners = [Track(self._new_identity(taken), box, mask, time_ms, time_ms)]
+                parents = [t for t in found if t in expected and _overlap(t, expected[t], box, mask) > 0.4 * mask.sum()]
+                for parent in parents[:1]:  # two that came as one have parted
+                    owners[0].born_ms, owners[0].velocity = parent.born_ms, parent.velocity
+                    owners[0].votes, owners[0].path = parent.votes * 0.1, deque(list(parent.path)[-2:])
                 self.tracks += owners
             pieces = _divide(box, mask, owners, expected) if len(owners) > 1 else [mask] * len(owners)
             for owner, piece in zip(owners, pieces, strict=True):
                 if piece.any():
                     found.setdefault(owner, []).append((box, piece))
             shared.update(owners if len(owners) > 1 else ())
-        flows = self._flows([track for track in found if track.path], picture)
+        flows = self._flows([track for track in found if track.seen_ms < time_ms], picture)
         for track, pieces_found in found.items():
             box, mask = _joined(pieces_found)
             _advance(track, box, mask, flows.get(track), track not in shared, grid, time_ms)
@@ -168,16 +175,25 @@ def _blobs(labels: Array) -> list[tuple[Box, Mask]]:
     return sorted(blobs, key=lambda blob: -blob[0].area)[: 2 * MAX_TRACKS]
 
 
-def _owners(box: Box, mask: Mask, expected: dict[Track, Box], found: Container[Track]) -> list[Track]:
+def _overlap(track: Track, there: Box, box: Box, mask: Mask) -> int:
+    return int(np.count_nonzero(placed(track.mask, there, box) & mask)) if there.within(box).area else 0
+
+
+def _is_fragment(box: Box, mask: Mask, main: Box, main_mask: Mask) -> bool:
+    """Legs under a railing, or a roof cut off by a sign."""
+    reach = main.grown(0.1 * main.width, 0.25 * main.height).within(box)
+    return bool(reach.height and reach.width > 0.6 * box.width and 0.4 * main_mask.sum() > mask.sum() and box.area < 0.4 * main.area)
+
+
+def _owners(box: Box, mask: Mask, expected: dict[Track, Box], found: dict[Track, list[tuple[Box, Mask]]]) -> list[Track]:
     """The tracks that a blob continues: several if they have run together, or one that it is a fragment of."""
-    near = [track for track, there in expected.items() if there.within(box).area]
-    overlap = {t: np.count_nonzero(placed(t.mask, expected[t], box) & mask) for t in near if t not in found}
-    ranked = sorted((track for track in overlap if overlap[track]), key=lambda track: -overlap[track])
+    overlap = {track: _overlap(track, there, box, mask) for track, there in expected.items()}
+    ranked = sorted((track for track in overlap if overlap[track] and track not in found), key=lambda track: -overlap[track])
     if ranked:
         own_px = {track: np.count_nonzero(track.mask) for track in ranked}
         keeps = [t for t in ranked if t.apart_ms >= _SHARE_AFTER_MS and overlap[t] > 0.5 * own_px[t] > 0.2 * t.apart_px]
         return [ranked[0], *(track for track in keeps if track is not ranked[0])]
-    fragment_of = [t for t in near if t in found and expected[t].within(box).area > 0.6 * box.area < 0.25 * t.box.area]
+    fragment_of = [t for t in found if overlap.get(t) and t.kind != VEHICLE and _is_fragment(box, mask, *found[t][0])]
     # Something fast and new does not overlap where it was, because its speed is not known yet.
     young = [
         track
@@ -219,18 +235,24 @@ def _advance(
     step = tuple(speed * elapsed_s for speed in track.velocity)
     shift = np.subtract(centroid(box, mask), centroid(track.box, track.mask))
     jumped = flow is None or math.dist(flow[:2], shift) > 2 + 0.3 * math.hypot(*shift)
-    if whole and (track.kind != VEHICLE or jumped):  # limbs mislead optical flow
+    if elapsed_s and whole and (track.kind != VEHICLE or jumped):  # limbs mislead optical flow
         step = (*shift, math.log(ratio) / 2 if track.kind == VEHICLE else 0.0)
+    elif not elapsed_s and track.path:
+        step = tuple(speed * (time_ms - track.path[-1][0]) / 1000 for speed in track.velocity)
     elif flow is not None and elapsed_s < 0.6:
         step = (*flow[:2], flow[2] if track.kind == VEHICLE else 0.0)
     last = track.path[-1][1:] if track.path else (0.0, 0.0, 0.0)
     track.path.append((time_ms, last[0] + step[0], last[1] + step[1], last[2] + step[2]))
-    while len(track.path) > 3 and time_ms - track.path[0][0] > (500 if track.kind == VEHICLE else 800):
+    while len(track.path) > 3 and time_ms - track.path[0][0] > _PATH_MS:
         track.path.popleft()
     if apart:
         track.apart_ms, track.apart_px = track.apart_ms + time_ms - track.seen_ms, area
     if box.iou(track.rested_at) < 0.7:
         track.rested_ms, track.rested_at = time_ms, box
+    track.bulk_px = box.area
+    if track.kind == VEHICLE and not clipped(box, grid):
+        depth = cv2.distanceTransform(np.pad(mask, 1).view(np.uint8), cv2.DIST_L1, 3).max()
+        track.bulk_px = min(box.area, 7 * float(depth) ** 2)
     track.box, track.mask, track.seen_ms = box, mask, time_ms
     track.velocity = _fit_velocity(np.array(track.path))
 

@@ -1,15 +1,21 @@
 """The motion model that both ends run, in integers so that every processor agrees."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from link_core.arrays import Array
 
-SUBPIXELS = 16
-SPEED_UNITS, GROWTH_UNITS = 2, 128
+POSITION_UNITS, SPEED_UNITS, GROWTH_UNITS = 4, 2, 128
+NUDGE_BITS = 26
 _UNIT = GROWTH_UNITS * 1000
+_LARGEST = 2**17
+_SHIFTS = (1, 2, 4, 6, 8, 11, 14, 18, 23, 29, 37, 47, 60, 77, 100)
+_ZOOMS = (2, 5, 9, 14, 21, 31, 45)
+_SPEEDS = (2, 5, 9, 16, 28, 48, 84)
+_GROWTHS = (3, 7, 13, 22, 36, 58, 90)
+_STEPS = [(0, 0, *steps, *(-step for step in steps)) for steps in (_SHIFTS, _SHIFTS, _ZOOMS, _SPEEDS, _SPEEDS, _GROWTHS)]
 
 
 class Box(NamedTuple):
@@ -69,7 +75,7 @@ class Box(NamedTuple):
 
 
 class Motion(NamedTuple):
-    """A box on the map grid, with speeds in half pixels a second and growth in 1/128 a second."""
+    """A box on the map grid in quarter pixels, with speeds in half pixels a second and growth in 1/128 a second."""
 
     left: int = 0
     top: int = 0
@@ -80,17 +86,51 @@ class Motion(NamedTuple):
     growth: int = 0
 
     @staticmethod
-    def of(box: Box, velocity: Sequence[float]) -> "Motion":
+    def of(box: Box, velocity: Sequence[float] = (0, 0, 0)) -> "Motion":
         """`velocity` is x and y in pixels a second, and growth a second."""
-        left, top, width, height = box.pixels()
+        left, top, width, height = box.scaled(POSITION_UNITS, POSITION_UNITS).pixels()
         speeds = (round(speed * SPEED_UNITS) for speed in velocity[:2])
         return Motion(left, top, max(1, width), max(1, height), *speeds, round(velocity[2] * GROWTH_UNITS))
 
-    def box_after(self, elapsed_ms: int) -> Box:
-        """Steady motion in the world, seen in perspective: size and speed both go as 1 / (1 - growth * t)."""
+    @property
+    def box(self) -> Box:
+        return Box(*(value / POSITION_UNITS for value in self[:4]))
+
+    def after(self, elapsed_ms: int) -> "Motion":
+        """Steady motion in the world, seen in perspective: size goes as 1 / (1 - growth * t), and speed as its square."""
         distance = min(max(_UNIT - self.growth * elapsed_ms, _UNIT // 4), _UNIT * 8)
-        width, height = (side * SUBPIXELS * _UNIT // distance for side in (self.width, self.height))
-        travel = elapsed_ms * SUBPIXELS * GROWTH_UNITS // SPEED_UNITS
-        left = self.left * SUBPIXELS + self.speed_x * travel // distance + (self.width * SUBPIXELS - width) // 2
-        top = self.top * SUBPIXELS + self.speed_y * travel // distance + (self.height * SUBPIXELS - height) // 2
-        return Box(left / SUBPIXELS, top / SUBPIXELS, width / SUBPIXELS, height / SUBPIXELS)
+        travel = elapsed_ms * POSITION_UNITS * GROWTH_UNITS // SPEED_UNITS
+        return self._moved(
+            (_rounded(speed * travel, distance) for speed in self[4:6]),
+            (_rounded(side * _UNIT, distance) for side in self[2:4]),
+            *(_rounded(speed * _UNIT**2, distance**2) for speed in self[4:6]),
+            _rounded(self.growth * _UNIT, distance),
+        )
+
+    def _moved(self, shift: Iterable[int], size: Iterable[int], *rates: int) -> "Motion":
+        (x, y), (width, height) = shift, (min(max(1, side), _LARGEST) for side in size)
+        left, top = self.left + x + _rounded(self.width - width, 2), self.top + y + _rounded(self.height - height, 2)
+        return Motion(*(min(max(value, -_LARGEST), _LARGEST) for value in (left, top, width, height, *rates)))
+
+    def nudged(self, nudge: int) -> "Motion":
+        """Corrected by the low 26 bits of `nudge`: one of `_STEPS` for each of x, y, size, both speeds and growth."""
+        changes = []
+        for steps in _STEPS:
+            nudge, index = divmod(nudge, len(steps))
+            changes.append(steps[index])
+        size = (_rounded(side * (GROWTH_UNITS + changes[2]), GROWTH_UNITS) for side in self[2:4])
+        return self._moved(changes[:2], size, *(rate + change for rate, change in zip(self[4:], changes[3:], strict=True)))
+
+    def nudge_towards(self, goal: "Motion") -> int:
+        shift = (POSITION_UNITS * (to - at) for at, to in zip(self.box.centre, goal.box.centre, strict=True))
+        zoom = GROWTH_UNITS * ((goal.box.area / self.box.area) ** 0.5 - 1)
+        changes, nudge = [*shift, zoom, *(to - at for at, to in zip(self[4:], goal[4:], strict=True))], 0
+        for steps, change in reversed(list(zip(_STEPS, changes, strict=True))):
+            nudge = nudge * len(steps) + int(np.abs(np.subtract(steps, change)).argmin())
+        return nudge
+
+
+def _rounded(numerator: int, denominator: int) -> int:
+    """Halves go to the even side, so that many corrections leave no drift."""
+    quotient, rest = divmod(numerator, denominator)
+    return quotient + (2 * rest + quotient % 2 > denominator)

@@ -65,7 +65,7 @@ class Reference:
     def with_changes(self, changes: Sequence[ReferenceChange]) -> "Reference":
         result = self
         for change in changes:
-            if change.picture and not change.region:
+            if change.picture and not (change.region or change.adds):
                 result = Reference(self.width, self.height)
             child = Reference(self.width, self.height, result.base, result.view)
             child.changes, child._drawn = (*result.changes, change), result._drawn
@@ -81,10 +81,6 @@ class Reference:
             jpeg = cv2.imencode(".jpg", sheet[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 93])[1]
             return Reference(self.width, self.height, jpeg.tobytes(), view[:2].ravel().tolist())
         return result
-
-    @property
-    def blank(self) -> bool:
-        return not self.base and not any(change.picture for change in self.changes)
 
     def picture(self) -> Image:
         if self._picture is None:
@@ -125,6 +121,8 @@ class Reference:
     def _paint(self, sheet: Image, view: Array, change: ReferenceChange) -> None:
         left, top, width, height = change.region or (0, 0, self.width, self.height)
         patch = resize(decode_picture(change.picture), width, height)
+        if change.adds:
+            patch = cv2.addWeighted(self._seen(sheet, view)[top : top + height, left : left + width], 1, patch, 1, -128)
         # A patch on the picture's edge runs on into the margin.
         touching = top == 0, top + height == self.height, left == 0, left + width == self.width
         above, below, before, after = (self._margin * edge for edge in touching)

@@ -10,7 +10,7 @@ import numpy as np
 from link_core.errors import PeerError
 from link_core.limits import MAX_OBJECTS, check_frame_size
 from link_core.scene.map_codec import MAX_MAP_PX, decode_map, encode_map, map_size
-from link_core.scene.motion import Box, Motion
+from link_core.scene.motion import NUDGE_BITS, POSITION_UNITS, Box, Motion
 from link_core.scene.picture_codec import decode_picture, picture_size
 from link_core.scene.reference import Reference, check_change
 from link_core.scene.sprite import KIND_NAMES, MAX_LOOK_PX, OTHER
@@ -33,8 +33,11 @@ class Shown:
     look: bytes
     drawn_at: Box
 
+    def motion_at(self, time_ms: int) -> Motion:
+        return self.motion.after(time_ms - self.time_ms)
+
     def box_at(self, time_ms: int) -> Box:
-        return self.motion.box_after(time_ms - self.time_ms)
+        return self.motion_at(time_ms).box
 
 
 def object_record(identity: int, motion: Motion, kind: int = 0, shape: bytes = b"", look: bytes = b"") -> SceneObject:
@@ -57,9 +60,9 @@ class Scene:
     def check(self, update: SceneUpdate) -> None:
         """Raises for an update that must not be applied, before anything large is allocated."""
         scene = _blank(update.canvas) if update.HasField("canvas") else self
-        if len(update.objects) > MAX_OBJECTS or len(update.reference) > MAX_REFERENCE_CHANGES:
+        if len(update.objects) + len(update.nudges) > MAX_OBJECTS or len(update.reference) > MAX_REFERENCE_CHANGES:
             raise PeerError(f"more than {MAX_OBJECTS} objects or {MAX_REFERENCE_CHANGES} reference changes")
-        pixels, reach = 0, 8 * max(scene.grid.width, scene.grid.height)
+        pixels, reach = 0, 8 * POSITION_UNITS * max(scene.grid.width, scene.grid.height)
         for record in update.objects:
             if not 5 <= len(record.motion) <= 8 or min(record.motion[0], *record.motion[3:5]) < 1:
                 raise PeerError("an object has no box")
@@ -92,9 +95,12 @@ class Scene:
         for record in update.objects:
             identity, motion = record.motion[0], Motion(*record.motion[1:])
             if record.shape and (identity in objects or len(objects) < MAX_OBJECTS):
-                objects[identity] = Shown(motion, time_ms, record.kind, record.shape, record.look, Box(*motion[:4]))
+                objects[identity] = Shown(motion, time_ms, record.kind, record.shape, record.look, motion.box)
             elif identity in objects:
                 objects[identity] = replace(objects[identity], motion=motion, time_ms=time_ms)
+        for nudge in update.nudges:
+            if shown := objects.get(identity := nudge >> NUDGE_BITS):
+                objects[identity] = replace(shown, motion=shown.motion_at(time_ms).nudged(nudge), time_ms=time_ms)
         # Copies, because a part of a message keeps the whole of it in memory.
         changes = [type(change).FromString(change.SerializeToString()) for change in update.reference]
         digest = zlib.crc32(update.SerializeToString(), scene.digest)
@@ -120,7 +126,7 @@ class Scene:
             else:
                 identity = next(unused)
             motion, shape = Motion.of(box, velocity), encode_map(parts[own.slices()] == part)
-            yield identity, Shown(motion, time_ms, kind, shape, b"", Box(*motion[:4]))
+            yield identity, Shown(motion, time_ms, kind, shape, b"", motion.box)
 
     def save(self) -> bytes:
         if self.reference is None:
@@ -135,7 +141,7 @@ class Scene:
                 HeldObject(
                     object=object_record(identity, shown.motion, shown.kind, shown.shape, shown.look),
                     time_ms=shown.time_ms,
-                    drawn_at=shown.drawn_at.pixels(),
+                    drawn_at=Motion.of(shown.drawn_at)[:4],
                 )
                 for identity, shown in self.objects.items()
             ],
@@ -151,7 +157,7 @@ class Scene:
         reference = Reference(saved.canvas.width, saved.canvas.height, saved.base, saved.view, tuple(saved.reference))
         objects = {
             record.motion[0]: Shown(
-                Motion(*record.motion[1:]), held.time_ms, record.kind, record.shape, record.look, Box(*held.drawn_at)
+                Motion(*record.motion[1:]), held.time_ms, record.kind, record.shape, record.look, Motion(*held.drawn_at).box
             )
             for held in saved.objects
             for record in [held.object]

@@ -279,7 +279,7 @@ Global___Ack: _TypeAlias = Ack  # noqa: Y015
 
 @_typing.final
 class SceneUpdate(_message.Message):
-    """Scene mode. Positions are in pixels of the map grid."""
+    """Scene mode."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -289,6 +289,7 @@ class SceneUpdate(_message.Message):
     CANVAS_FIELD_NUMBER: _builtins.int
     WHOLE_MAP_FIELD_NUMBER: _builtins.int
     WHOLE_MAP_KIND_FIELD_NUMBER: _builtins.int
+    NUDGES_FIELD_NUMBER: _builtins.int
     whole_map: _builtins.bytes
     """The paper's scheme: one map of the whole frame, which replaces every object."""
     whole_map_kind: _builtins.int
@@ -302,6 +303,10 @@ class SceneUpdate(_message.Message):
     def canvas(self) -> Global___Canvas:
         """Starts again from a blank picture."""
 
+    @_builtins.property
+    def nudges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Small corrections to predicted motion: an id in the top 6 bits, and the rest as link_core/scene/motion.py says."""
+
     def __init__(
         self,
         *,
@@ -311,10 +316,11 @@ class SceneUpdate(_message.Message):
         canvas: Global___Canvas | None = ...,
         whole_map: _builtins.bytes = ...,
         whole_map_kind: _builtins.int = ...,
+        nudges: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["canvas", b"canvas"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["canvas", b"canvas", "gone", b"gone", "objects", b"objects", "reference", b"reference", "whole_map", b"whole_map", "whole_map_kind", b"whole_map_kind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["canvas", b"canvas", "gone", b"gone", "nudges", b"nudges", "objects", b"objects", "reference", b"reference", "whole_map", b"whole_map", "whole_map_kind", b"whole_map_kind"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -364,7 +370,7 @@ class SceneObject(_message.Message):
     @_builtins.property
     def motion(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """id, left, top, width, height, x speed, y speed, growth; zeros at the end may be left out.
-        Speeds are half pixels a second, and growth is 1/128 a second.
+        The box is in quarter pixels of the map grid, speeds are half pixels a second, and growth is 1/128 a second.
         """
 
     def __init__(
@@ -391,8 +397,11 @@ class ReferenceChange(_message.Message):
     REGION_FIELD_NUMBER: _builtins.int
     LIGHT_FIELD_NUMBER: _builtins.int
     MOVE_FIELD_NUMBER: _builtins.int
+    ADDS_FIELD_NUMBER: _builtins.int
     picture: _builtins.bytes
     """Replaces a region with true pixels."""
+    adds: _builtins.bool
+    """The picture, less 128, is added to what is there."""
     @_builtins.property
     def region(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """left, top, width, height in source pixels; empty for the whole picture."""
@@ -412,10 +421,11 @@ class ReferenceChange(_message.Message):
         region: _abc.Iterable[_builtins.int] | None = ...,
         light: _abc.Iterable[_builtins.int] | None = ...,
         move: _abc.Iterable[_builtins.int] | None = ...,
+        adds: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["light", b"light", "move", b"move", "picture", b"picture", "region", b"region"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adds", b"adds", "light", b"light", "move", b"move", "picture", b"picture", "region", b"region"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

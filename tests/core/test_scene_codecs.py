@@ -65,5 +65,14 @@ def test_huge_sizes_are_refused_from_the_header():
 
 
 def test_motion_follows_its_speed_and_growth():
-    assert Motion(10, 20, 8, 6, 20, -10).box_after(2000) == Box(30, 10, 8, 6)
-    assert Motion(10, 20, 8, 6, 0, 0, 64).box_after(1000) == Box(6, 17, 16, 12)
+    assert Motion.of(Box(10, 20, 8, 6), (10, -5, 0)).after(2000).box == Box(30, 10, 8, 6)
+    assert Motion.of(Box(10, 20, 8, 6), (1, 0, 0.5)).after(1000) == Motion.of(Box(8, 17, 16, 12), (4, 0, 1))
+
+
+@given(st.floats(-6, 6), st.floats(-6, 6), st.floats(0.85, 1.15), st.floats(-9, 9))
+def test_a_nudge_lands_within_a_pixel_or_two(x, y, zoom, speed):
+    start, goal = Motion.of(Box(50, 50, 20, 30)), Motion.of(Box(50 + x, 50 + y, 20 * zoom, 30 * zoom), (speed, 0, 0))
+    nudge = start.nudge_towards(goal)
+    assert 0 <= nudge < 2**26
+    assert start.nudged(nudge).box == pytest.approx(goal.box, abs=1.7)
+    assert start.nudged(nudge).speed_x == pytest.approx(goal.speed_x, abs=4)
