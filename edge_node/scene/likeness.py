@@ -15,8 +15,11 @@ from link_core.scene.sprite import VEHICLE, soft_shape
 _WORKING_PX = 1600
 _FAINT_LEVELS = 12
 """Contrast below this is not worth bits in proportion."""
-ITER=2
-BETA=0.6
+_RECURRENCE = 0.6
+"""How much of the error that a sprite has suffered its successor is expected to suffer too."""
+_ERROR_PER_DOUBLING = 0.18
+"""For a sprite shown larger than it was made, which the map grid is too coarse to measure."""
+
 
 @dataclass(frozen=True)
 class View:
@@ -67,12 +70,18 @@ class _Target:
         across, down = (cv2.Sobel(drawn, -1, *order, scale=1 / 8).reshape(drawn.shape) for order in ((1, 0), (0, 1)))
         x, y = (np.arange(n, dtype=np.float32) + 0.5 - at for n, at in zip(self._size, own.centre, strict=True))
         radius = (own.width + own.height) / 4
-        slopes = np.stack([across, down, (across * x[:, None] + down * y[:, None, None]) / np.float32(radius)]).reshape(3, -1)
+        slopes = np.stack([across, down, (across * x[:, None] + down * y[:, None, None]) / np.float32(radius)]).reshape(
+            3, -1
+        )
         normal = slopes @ slopes.T
-        step = np.linalg.solve(normal + np.eye(3) * (0.02 * normal.trace() + 1), slopes @ (drawn - self._wanted).ravel()).clip(-2, 2)
+        step = np.linalg.solve(
+            normal + np.eye(3) * (0.02 * normal.trace() + 1), slopes @ (drawn - self._wanted).ravel()
+        ).clip(-2, 2)
         zoom = float(np.clip(step[2] / radius, -0.1, 0.1))
         box = box.grown(zoom * box.width / 2, zoom * box.height / 2)
-        return box._replace(left=box.left + step[0] * box.width / own.width, top=box.top + step[1] * box.height / own.height)
+        return box._replace(
+            left=box.left + step[0] * box.width / own.width, top=box.top + step[1] * box.height / own.height
+        )
 
 
 class Likeness:
@@ -85,7 +94,7 @@ class Likeness:
         self._sprite = np.dstack([paint * cover, cover]).astype(np.float32)
         target = _Target(track, track.box, view, self._coloured)
         self._fresh_error = target.error(target.drawn(self._sprite, track.box))
-        self._made_ms = self._seen_ms = track.seen_ms
+        self.made_ms = self._seen_ms = track.seen_ms
         self._suffered = 0.0
 
     def _guess(self, predicted: Box, grid: Box) -> Box:
@@ -97,7 +106,9 @@ class Likeness:
                 (predicted.top, predicted.height, box.top, box.bottom, grid.bottom),
             ):
                 free = low >= 1, high <= limit - 1
-                corner.append((low + high - size) / 2 if all(free) else low if free[0] else high - size if free[1] else at)
+                corner.append(
+                    (low + high - size) / 2 if all(free) else low if free[0] else high - size if free[1] else at
+                )
             return predicted._replace(left=corner[0], top=corner[1])
         zoom = (box.height / self._box.height) ** 0.7
         if track.kind == VEHICLE:
@@ -106,8 +117,8 @@ class Likeness:
         (x, y), (own_x, own_y) = centroid(box, track.mask), centroid(Box(0, 0, *size), self._mask)
         return Box(x - own_x, y - own_y, *size)
 
-    def review(self, predicted: Motion, view: View, richness: float) -> tuple[Motion, float]:
-        """The motion that suits this sprite best, and what a new sprite would be worth, in error times seconds.
+    def review(self, predicted: Motion, view: View, richness: float) -> tuple[Motion, float, float]:
+        """The motion that suits this sprite best, its error there, and what a new one is worth in error times seconds.
 
         That is a Whittle index: error that would soon come back, like a walker's legs, is worth little.
         """
@@ -116,18 +127,17 @@ class Likeness:
         target = _Target(track, guess.around(starts[-1]), view, self._coloured)
         tries = [(target.error(drawn := target.drawn(self._sprite, box)), box, drawn) for box in starts]
         error, best, drawn = min(tries, key=lambda attempt: attempt[0])
-        for _ in range(ITER):
+        for _ in range(2):
             box = target.improved(best, drawn)
             if (better := target.error(drawn := target.drawn(self._sprite, box))) >= error:
                 break
             error, best = better, box
         coarse = math.log2(max(1, best.area / self._box.area) * max(1, richness / self._richness / 1.5))
-        gain = min(1.2, max(0.0, error - self._fresh_error) + COARSE * coarse)
+        gain = min(1.2, max(0.0, error - self._fresh_error) + _ERROR_PER_DOUBLING * coarse)
         self._suffered += gain * (track.seen_ms - self._seen_ms) / 1000
         self._seen_ms = track.seen_ms
-        motion = Motion.of(best, track.velocity)
+        motion = track.motion_from(best)
         if track.kind == VEHICLE and clipped(track.box, view.grid) and not clipped(self._box, view.grid):
             motion = Motion(*motion[:4], *predicted[4:])  # its speed can no longer be measured well
-        age_s = (track.seen_ms - self._made_ms) / 1000
-        return motion, max(gain * (age_s + 0.3) - BETA * self._suffered, (1 - BETA) * gain * age_s)
-COARSE=0.08
+        age_s = (track.seen_ms - self.made_ms) / 1000
+        return motion, error, max(gain * (age_s + 0.3) - _RECURRENCE * self._suffered, (1 - _RECURRENCE) * gain * age_s)

@@ -21,7 +21,7 @@ _DETAIL_S = 7.5
 """What the first glimpse, the full pass and then detail may cost, in seconds of the budget."""
 _POLISH_BYTES_S, _POLISH_TILE_BYTES = 9, 400
 """After that it improves at a trickle, so that a quiet scene stays almost free."""
-_SHARE = 0.18
+_SHARE = 0.12
 """Of the rate, saved up while tiles or patches are due."""
 _SPARE_S = 4.0
 """What the budget holds beyond this is theirs too."""
@@ -106,7 +106,9 @@ class Painter:
         if change is None:
             return []
         self._started = True
-        self._savings.level = 0 if self._restless else max(0, min(_PASS_S * 1.1 * rate, allowance.room_bytes - 3 * rate))
+        self._savings.level = (
+            0 if self._restless else max(0, min(_PASS_S * 1.1 * rate, allowance.room_bytes - 3 * rate))
+        )
         return self._accept(change, Reference(self._width, self._height), image)
 
     def _plan(self, plate: Image, rate: float) -> None:
@@ -116,7 +118,9 @@ class Painter:
             self._fineness, self._detail = fineness, []
             self._owed = tiles.tiling(self._whole, fineness, self._cost_bytes / max(_TILE_BYTES, rate / 2))
 
-    def _add_detail(self, errors: Array, plate: Image, shown: Reference, room: float, allowance: Allowance) -> ReferenceChange | None:
+    def _add_detail(
+        self, errors: Array, plate: Image, shown: Reference, room: float, allowance: Allowance
+    ) -> ReferenceChange | None:
         rate, granted = allowance.rate_bytes_s, self._grant_bytes > 0
         if not granted and (self._trickle.level < _POLISH_TILE_BYTES or allowance.seconds < 5):
             return None
@@ -125,9 +129,11 @@ class Painter:
                 self._grant_bytes = 0
                 return None
             self._fineness, self._cost_bytes = min(tiles.FINEST, self._fineness + 1.8), 2.2 * self._cost_bytes
-            tile_bytes = min(2.5 * rate, _TILE_BYTES) if granted else _POLISH_TILE_BYTES
+            tile_bytes = min(max(400, 1.0 * rate), _TILE_BYTES) if granted else _POLISH_TILE_BYTES
             self._detail = tiles.tiling(self._whole, self._fineness, 0.65 * self._cost_bytes / tile_bytes)
-        change = self._next_tile(self._detail, errors, plate, shown, room, rate if granted else min(rate, _POLISH_TILE_BYTES / 3))
+        change = self._next_tile(
+            self._detail, errors, plate, shown, room, rate if granted else min(rate, _POLISH_TILE_BYTES / 3)
+        )
         if change and granted:
             self._grant_bytes = max(0, self._grant_bytes - change.ByteSize()) * bool(self._detail)
         elif change:
@@ -137,7 +143,9 @@ class Painter:
     def _in_cells(self, region: Box) -> tuple[slice, slice]:
         return region.scaled(self._cells[0] / self._width, self._cells[1] / self._height).slices()
 
-    def _next_tile(self, queue: list[Box], errors: Array, plate: Image, shown: Reference, room: float, rate: float) -> ReferenceChange | None:
+    def _next_tile(
+        self, queue: list[Box], errors: Array, plate: Image, shown: Reference, room: float, rate: float
+    ) -> ReferenceChange | None:
         """The worst first. One that costs more than can be saved up is halved."""
         most = _PASS_S * 1.1 * rate
         if room < min(self._waiting_bytes, most):
@@ -189,7 +197,7 @@ class Painter:
         self.behind = bool(changed.any())
         if changed.mean() > 0.5:
             self.restart()
-        elif self._owed or self._grant_bytes:  # while tiles are due, only what misleads goes before them
+        elif self._owed:  # while tiles are due, only what misleads goes before them
             changed &= excess > (2 * _CHANGE_LEVELS) ** 2 * (1 + self._churn)
         if not changed.any() or not self._started or room < min(150, rate / 2):
             return None

@@ -76,7 +76,9 @@ class SceneSender(Sender):
         assert scene.reference is not None
 
         def left() -> Allowance:
-            return replace(allowance, room_bytes=allowance.room_bytes - update.ByteSize(), saved_bytes=painter.saved_bytes)
+            return replace(
+                allowance, room_bytes=allowance.room_bytes - update.ByteSize(), saved_bytes=painter.saved_bytes
+            )
 
         if background.learned_ms == frame.time_ms:
             update.reference.extend(painter.step(scene.reference, frame.time_ms, left()))

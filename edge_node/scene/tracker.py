@@ -11,7 +11,7 @@ import numpy as np
 
 from link_core.arrays import Array, Mask
 from link_core.camera_motion import follow
-from link_core.scene.motion import Box
+from link_core.scene.motion import Box, Motion
 from link_core.scene.sprite import VEHICLE
 
 MAX_TRACKS = 60
@@ -33,6 +33,8 @@ class Track:
     seen_ms: int
     votes: Array = field(default_factory=lambda: np.zeros(4))
     velocity: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    jitter: tuple[float, float] = (0.0, 0.0)
+    """How far this frame puts it off its smooth path, as when a camera repeats or drops frames."""
     apart_ms: int = 0
     """How long it has been a blob of its own."""
     apart_px: int = 0
@@ -46,6 +48,9 @@ class Track:
     @property
     def kind(self) -> int:
         return int(self.votes[1:].argmax()) + 1
+
+    def motion_from(self, box: Box) -> Motion:
+        return Motion.of(box._replace(left=box.left - self.jitter[0], top=box.top - self.jitter[1]), self.velocity)
 
     def expected(self, time_ms: int) -> Box:
         seconds = (time_ms - self.seen_ms) / 1000
@@ -118,9 +123,14 @@ class Tracker:
             box = track.expected(time_ms)
             if track.seen_ms == self._time_ms and (window := box.around(track.box).within(grid)).area:
                 # What touches the picture's edge runs on past it.
-                left, top, right, bottom = (8 * (gap < 1) for gap in (*track.box[:2], grid.right - track.box.right, grid.bottom - track.box.bottom))
+                left, top, right, bottom = (
+                    8 * (gap < 1)
+                    for gap in (*track.box[:2], grid.right - track.box.right, grid.bottom - track.box.bottom)
+                )
                 mask = np.pad(track.mask, ((top, bottom), (left, right)), "edge")
-                result[window.slices()][placed(mask, Box(box.left - left, box.top - top, *mask.shape[::-1]), window)] = track.kind
+                result[window.slices()][
+                    placed(mask, Box(box.left - left, box.top - top, *mask.shape[::-1]), window)
+                ] = track.kind
         return result
 
     def _new_identity(self, taken: Container[int]) -> int:
@@ -182,13 +192,22 @@ def _overlap(track: Track, there: Box, box: Box, mask: Mask) -> int:
 def _is_fragment(box: Box, mask: Mask, main: Box, main_mask: Mask) -> bool:
     """Legs under a railing, or a roof cut off by a sign."""
     reach = main.grown(0.1 * main.width, 0.25 * main.height).within(box)
-    return bool(reach.height and reach.width > 0.6 * box.width and 0.4 * main_mask.sum() > mask.sum() and box.area < 0.4 * main.area)
+    return bool(
+        reach.height
+        and reach.width > 0.6 * box.width
+        and 0.4 * main_mask.sum() > mask.sum()
+        and box.area < 0.4 * main.area
+    )
 
 
-def _owners(box: Box, mask: Mask, expected: dict[Track, Box], found: dict[Track, list[tuple[Box, Mask]]]) -> list[Track]:
+def _owners(
+    box: Box, mask: Mask, expected: dict[Track, Box], found: dict[Track, list[tuple[Box, Mask]]]
+) -> list[Track]:
     """The tracks that a blob continues: several if they have run together, or one that it is a fragment of."""
     overlap = {track: _overlap(track, there, box, mask) for track, there in expected.items()}
-    ranked = sorted((track for track in overlap if overlap[track] and track not in found), key=lambda track: -overlap[track])
+    ranked = sorted(
+        (track for track in overlap if overlap[track] and track not in found), key=lambda track: -overlap[track]
+    )
     if ranked:
         own_px = {track: np.count_nonzero(track.mask) for track in ranked}
         keeps = [t for t in ranked if t.apart_ms >= _SHARE_AFTER_MS and overlap[t] > 0.5 * own_px[t] > 0.2 * t.apart_px]
@@ -235,7 +254,10 @@ def _advance(
     step = tuple(speed * elapsed_s for speed in track.velocity)
     shift = np.subtract(centroid(box, mask), centroid(track.box, track.mask))
     jumped = flow is None or math.dist(flow[:2], shift) > 2 + 0.3 * math.hypot(*shift)
-    if elapsed_s and whole and (track.kind != VEHICLE or jumped):  # limbs mislead optical flow
+    leaving = track.kind == VEHICLE and clipped(box, grid) and ratio < 1
+    if leaving and len(track.path) > 3:
+        pass  # what is left of it misleads optical flow
+    elif elapsed_s and whole and (track.kind != VEHICLE or jumped):  # limbs mislead optical flow
         step = (*shift, math.log(ratio) / 2 if track.kind == VEHICLE else 0.0)
     elif not elapsed_s and track.path:
         step = tuple(speed * (time_ms - track.path[-1][0]) / 1000 for speed in track.velocity)
@@ -254,11 +276,12 @@ def _advance(
         depth = cv2.distanceTransform(np.pad(mask, 1).view(np.uint8), cv2.DIST_L1, 3).max()
         track.bulk_px = min(box.area, 7 * float(depth) ** 2)
     track.box, track.mask, track.seen_ms = box, mask, time_ms
-    track.velocity = _fit_velocity(np.array(track.path))
+    track.velocity, jitter = _fit_path(np.array(track.path))
+    track.jitter = jitter if track.kind == VEHICLE else (0.0, 0.0)
 
 
-def _fit_velocity(path: Array) -> tuple[float, float, float]:
-    """Least squares under the motion model's perspective."""
+def _fit_path(path: Array) -> tuple[tuple[float, float, float], tuple[float, float]]:
+    """Least squares under the motion model's perspective. Returns the velocity, and how far the end lies off it."""
     path = path - path[-1]
     seconds = path[:, 0] / 1000
 
@@ -267,5 +290,7 @@ def _fit_velocity(path: Array) -> tuple[float, float, float]:
         return x @ y / (x @ x + doubt)
 
     growth = float(np.clip(slope(seconds, 1 - np.exp(-path[:, 3]), 0.005), -1.5, 1.5))
-    speed_x, speed_y = slope(seconds / np.maximum(1 - growth * seconds, 0.25), path[:, 1:3], 1e-6).tolist()
-    return speed_x, speed_y, growth
+    warped_s = seconds / np.maximum(1 - growth * seconds, 0.25)
+    speed = slope(warped_s, path[:, 1:3], 1e-6)
+    off_x, off_y = (speed * warped_s.mean() - path[:, 1:3].mean(0)).tolist()
+    return (float(speed[0]), float(speed[1]), growth), (off_x, off_y)

@@ -15,7 +15,9 @@ _SHIFTS = (1, 2, 4, 6, 8, 11, 14, 18, 23, 29, 37, 47, 60, 77, 100)
 _ZOOMS = (2, 5, 9, 14, 21, 31, 45)
 _SPEEDS = (2, 5, 9, 16, 28, 48, 84)
 _GROWTHS = (3, 7, 13, 22, 36, 58, 90)
-_STEPS = [(0, 0, *steps, *(-step for step in steps)) for steps in (_SHIFTS, _SHIFTS, _ZOOMS, _SPEEDS, _SPEEDS, _GROWTHS)]
+_STEPS = [
+    (0, 0, *steps, *(-step for step in steps)) for steps in (_SHIFTS, _SHIFTS, _ZOOMS, _SPEEDS, _SPEEDS, _GROWTHS)
+]
 
 
 class Box(NamedTuple):
@@ -119,7 +121,9 @@ class Motion(NamedTuple):
             nudge, index = divmod(nudge, len(steps))
             changes.append(steps[index])
         size = (_rounded(side * (GROWTH_UNITS + changes[2]), GROWTH_UNITS) for side in self[2:4])
-        return self._moved(changes[:2], size, *(rate + change for rate, change in zip(self[4:], changes[3:], strict=True)))
+        return self._moved(
+            changes[:2], size, *(rate + change for rate, change in zip(self[4:], changes[3:], strict=True))
+        )
 
     def nudge_towards(self, goal: "Motion") -> int:
         shift = (POSITION_UNITS * (to - at) for at, to in zip(self.box.centre, goal.box.centre, strict=True))

@@ -157,7 +157,12 @@ class Scene:
         reference = Reference(saved.canvas.width, saved.canvas.height, saved.base, saved.view, tuple(saved.reference))
         objects = {
             record.motion[0]: Shown(
-                Motion(*record.motion[1:]), held.time_ms, record.kind, record.shape, record.look, Motion(*held.drawn_at).box
+                Motion(*record.motion[1:]),
+                held.time_ms,
+                record.kind,
+                record.shape,
+                record.look,
+                Motion(*held.drawn_at).box,
             )
             for held in saved.objects
             for record in [held.object]
