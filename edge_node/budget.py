@@ -8,6 +8,7 @@ DEPTH_S = 10
 _QUEUED_MS, _EMPTY_MS = 1200, 500
 _GROWTH_PER_S = 0.05
 _LEAST_BYTES_S = 60.0
+_FIRST_WINDOW_BYTES = 2000.0
 
 
 class Budget:
@@ -17,6 +18,8 @@ class Budget:
         self.cap, self.pace = (TokenBucket.full(max_kbps * 125, DEPTH_S) for _ in range(2))
         self._least_round_trip_ms = math.inf
         self._acked_ms = 0
+        self.window_bytes = _FIRST_WINDOW_BYTES
+        """How much may be unacknowledged. It opens as the link proves itself, so no first burst can jam a slow one."""
 
     def room_bytes(self, time_ms: int) -> float:
         self.cap.advance(time_ms)
@@ -38,7 +41,9 @@ class Budget:
             if rate < self.cap.rate_per_s:
                 rate = rate if rate < self.pace.rate_per_s else math.sqrt(rate * self.pace.rate_per_s)
                 self.pace.level = min(self.pace.level, 2 * rate)
+                self.window_bytes = max(_FIRST_WINDOW_BYTES / 2, rate * (2 + self.round_trip_ms / 1000))
         elif queued_ms < _EMPTY_MS:
+            self.window_bytes = min(self.window_bytes + size, max(self.window_bytes, DEPTH_S * rate))
             rate *= 1 + _GROWTH_PER_S * min(time_ms - self._acked_ms, 3000) / 1000
         self.pace.rate_per_s, self._acked_ms = min(rate, self.cap.rate_per_s), time_ms
 

@@ -11,11 +11,10 @@ from link_core.wire.uplink_pb2 import PublishRequest, SnrReport
 
 @dataclass(frozen=True)
 class Allowance:
-    """What may be sent now. `room_bytes` is for a message's body; `bulk` is false while the link is backed up."""
+    """What may be sent now. `room_bytes` is for a message's body."""
 
     room_bytes: int
     rate_bytes_s: float
-    bulk: bool = True
     saved_bytes: float = 0
     """The part of the room that is being saved up for something large."""
 

@@ -26,7 +26,6 @@ _ENVELOPE_BYTES = 16
 _PROBE_MS = 1000
 _SILENCE_MS = 4000
 """With nothing acknowledged for this long, updates go to the spool, so that no backlog delays the live picture."""
-_BACKED_UP_BYTES = 3000
 _MAX_IN_FLIGHT = 2000
 _SNAPSHOT_SHARE, _BACKFILL_SHARE = 0.6, 0.3
 
@@ -147,8 +146,8 @@ class Session:
         self._snapshots.keep(frame)
         self.counts["frames"] += 1
         rate = self.budget.pace.rate_per_s
-        bulk = sum(entry.size for entry in self._in_flight) < max(_BACKED_UP_BYTES, 2 * rate)
-        request = self.sender.step(frame, self._seq + 1, Allowance(self._room(), rate, bulk))
+        backed_up = self._in_flight_bytes() > self.budget.window_bytes and self._unanswered_ms() <= _SILENCE_MS
+        request = self.sender.step(frame, self._seq + 1, Allowance(0 if backed_up else self._room(), rate))
         if request is None:
             return self.idle(frame.time_ms, camera_lost=False)
         self._camera_lost = False
@@ -164,6 +163,9 @@ class Session:
 
     def _size(self, request: PublishRequest) -> int:
         return request.ByteSize() + self._settings.overhead_bytes
+
+    def _in_flight_bytes(self) -> int:
+        return sum(entry.size for entry in self._in_flight)
 
     def _room(self) -> int:
         """For a body, keeping back what one heartbeat needs."""
@@ -208,7 +210,10 @@ class Session:
         self._side_money.advance(now)
         requests: list[PublishRequest] = []
         while self.connected and (self._side_money.level > 0 or self._room() > 6 * rate):
-            if sum(entry.size for entry in self._in_flight) > 2 * rate or self._unanswered_ms() > 2 * _PROBE_MS:
+            if (
+                self._in_flight_bytes() > min(2 * rate, self.budget.window_bytes / 2)
+                or self._unanswered_ms() > 2 * _PROBE_MS
+            ):
                 break
             spool_id, request = (0, PublishRequest(snapshot=waiting[0])) if waiting else self._next_backfill()
             if request is None or request.ByteSize() > self._room():

@@ -11,6 +11,7 @@ from contextlib import suppress
 import pytest
 
 from link_core.errors import SemlinkError
+from link_core.scene.motion import Box
 from link_lab.processes import SEMLINK, wait_for
 from link_models.catalogue import find_model
 
@@ -107,3 +108,7 @@ def other_bundle(folder, name):
     files = shipped.card["files"] | {f"{name}.safetensors": hashlib.sha256(b"other").hexdigest()}
     (folder / f"{name}.json").write_text(json.dumps({"files": files}))
     return folder
+
+
+def box_of(item):
+    return Box(item.left, item.top, item.width, item.height)

@@ -22,7 +22,7 @@ class Crowd:
         """The tracks to send: these, or one that covers them."""
         if self._track is None:
             shown = {identity: item.box_at(now) for identity, item in scene.objects.items()}
-            missed = [t for t in tracks if t.identity not in shown or shown[t.identity].iou(t.box) < 0.15]
+            missed = [t for t in tracks if t.identity not in shown or shown[t.identity].iou(t.box) < 0.35]
             if len(missed) < 3 or sum(np.count_nonzero(t.mask) for t in missed) < _MISSED_SHARE * scene.grid.area:
                 self._coping_ms = now
             if now - self._coping_ms < _PATIENCE_MS:

@@ -84,7 +84,7 @@ class Painter:
             self._plan(plate, rate)
         room = max(self.saved_bytes, allowance.room_bytes - _SPARE_S * rate)
         room = min(room, allowance.room_bytes - 0.2 * rate) - _HEADER_BYTES
-        if room < 40 or not allowance.bulk:
+        if room < 40:
             return []
         errors = self._errors(shown, image)
         change = self._next_tile(self._owed, errors, plate, shown, room, rate) if self._owed else None

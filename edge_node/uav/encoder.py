@@ -1,6 +1,7 @@
 """Turns a picture and its schedule into slots of symbols."""
 
 import math
+from bisect import bisect
 from dataclasses import replace
 
 import cv2
@@ -67,7 +68,7 @@ class Encoder:
         (latent,) = self._encoder(coefficients, rates.reshape(1, 1, *geometry.grid), np.float32([geometry.mean_rate]))
         symbols = [latent.reshape(-1, geometry.patches)[where] for where in positions]
         rms = math.sqrt(np.square(np.concatenate(symbols)).mean()) + 1e-9
-        step = max((step for step in range(GAIN_STEPS) if gain_of(step) * rms <= 0.9995), default=0)
+        step = max(0, bisect(range(GAIN_STEPS), 0.9995 / rms, key=gain_of) - 1)
         gain = min(gain_of(step), 0.9995 / rms)
         return [
             UavSlot(

@@ -18,7 +18,7 @@ from link_core.wire.uplink_pb2 import UavPicture, UavSlot
 
 SIXTEENTHS = 16
 TEXTURE_BLOCKS = 16
-GAIN_STEPS = 64
+GAIN_STEPS = 256
 MIN_BUDGET = 512
 BITS_PER_LEVEL = math.log2(LEVELS)
 _USUAL_SIZE = (256, 256)
@@ -33,7 +33,7 @@ def picture_budget(symbols: int, width: int, height: int) -> int:
 
 def gain_of(step: int) -> float:
     """What the encoder's output is multiplied by to reach unit power."""
-    return float(2 ** (step / 12 - 2))
+    return float(2 ** (step / 48 - 2))
 
 
 @dataclass(frozen=True)

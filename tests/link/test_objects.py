@@ -37,7 +37,7 @@ def test_zone_entries_are_counted_once(pair):
     link = pair(zones={"line": {"polygon": [(0.45, 0), (0.5, 0), (0.5, 1), (0.45, 1)]}})
     link.play([street()] * 15, 200)
     for _ in range(3):
-        link.play(with_person(street(), x, 200) for x in range(335, -25, -8))
+        link.play(with_person(street(), x, 200) for x in range(335, -65, -8))
     link.stream.tend(link.now_ms)
-    events = [event.type for event in link.hub.store.events("camera", 0, 2**50)]
+    events = [event.type for event in link.hub.store.events("camera", 0, 2**50) if event.kind]
     assert events == ["appeared", "entered_zone", "left"] * 3

@@ -84,9 +84,9 @@ def test_a_person_who_stands_still_stays(link):
 
 
 def test_a_swaying_camera_makes_no_objects_and_costs_little(link):
-    link.play(noisy(shifted(3 * np.sin(step / 3), 2 * np.sin(step / 5)), step) for step in range(100))
+    link.play(noisy(shifted(3 * np.sin(step / 3), 2 * np.sin(step / 5)), step) for step in range(160))
     assert not link.picture().objects
-    assert link.kbps(since_ms=6000) < 3
+    assert link.kbps(since_ms=16_000) < 2
 
 
 def test_a_drifting_camera_is_followed(link):

@@ -41,7 +41,7 @@ def mutate(message, data):
                 setattr(owner, field.name, value[:at] + data.draw(st.binary(max_size=3)) + value[at + 2 :])
             else:
                 setattr(owner, field.name, number)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             continue
 
 
