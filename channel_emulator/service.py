@@ -137,7 +137,7 @@ class Emulator:
             upstream.cancel()
 
     async def SetChannel(self, request: SetChannelRequest, _: rpc.Context) -> SetChannelResponse:
-        changes = {name: getattr(request, name) for name in ("name", "snr_db") if request.HasField(name)}  # type: ignore[arg-type]
+        changes = {name: getattr(request, name) for name in ("name", "snr_db") if request.HasField(name)}
         if ":" in request.name:
             raise InputError("only the emulator's own settings may name a trace file")
         if changes:

@@ -41,7 +41,7 @@ def _parse_yaml(text: str, origin: str) -> Any:
             return [plain(item, depth + 1) for item in node.value]
         if not isinstance(node, yaml.MappingNode):
             return None if node.tag.endswith(":null") else node.value
-        inherited, own = {}, {}
+        inherited, own = Layer(), Layer()
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode) or key.value in own:
                 raise InputError(f"{origin}, line {key.start_mark.line + 1}: a key is repeated or is not text")
@@ -71,7 +71,7 @@ def _nested(key: str, value: Any, origin: str) -> Layer:
         value = _parse_yaml(value, origin)
     elif value in ("", "null"):
         value = None
-    return reduce(lambda inner, name: {name: inner}, reversed(key.split(".")), value)  # type: ignore[no-any-return]
+    return reduce(lambda inner, name: {name: inner}, reversed(key.split(".")), value)
 
 
 def _merge(base: Layer, layer: Mapping[str, Any]) -> Layer:

@@ -20,7 +20,7 @@ from link_core.settings import SecuritySettings
 from link_core.user_files import read_text
 
 KEEPALIVE_S, KEEPALIVE_TIMEOUT_S = 20, 10
-EOF: Any = grpc.aio.EOF  # type: ignore[attr-defined]
+EOF: Any = grpc.aio.EOF
 Context = grpc.aio.ServicerContext[Any, Any]
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),

@@ -46,20 +46,20 @@ class Zone(Section):
 
 class SceneSettings(Section):
     appearance: bool = True
-    segment_fps: float = Field(15.0, ge=1, le=1000)
+    segment_fps: float = Field(default=15.0, ge=1, le=1000)
     gate: Literal["object", "paper"] = "object"
     map_codec: Literal["compact", "jpeg"] = "compact"
-    voi_threshold: float = Field(0.2, ge=0)
-    age_weight: float = Field(0.0, ge=0)
-    change_weight: float = Field(1.0, ge=0)
+    voi_threshold: float = Field(default=0.2, ge=0)
+    age_weight: float = Field(default=0.0, ge=0)
+    change_weight: float = Field(default=1.0, ge=0)
     sampler: Literal["ddim", "ancestral"] = "ddim"
-    steps: int = Field(1, ge=1, le=1000)
-    guidance: float = Field(0.0, ge=0, le=20)
+    steps: int = Field(default=1, ge=1, le=1000)
+    guidance: float = Field(default=0.0, ge=0, le=20)
     park_after_s: Positive = 20.0
 
 
 class UavSettings(Section):
-    symbols: int = Field(8192, ge=512, le=32768)
+    symbols: int = Field(default=8192, ge=512, le=32768)
     scheduler: Literal["best", "paper", "uniform"] = "best"
     texture: Literal["mean", "sample", "none"] = "mean"
     predict: bool = True
@@ -68,8 +68,8 @@ class UavSettings(Section):
 
 
 class FadingSettings(Section):
-    m: float = Field(6.0, gt=1, le=1000)
-    m_s: float = Field(6.0, gt=1, le=1000)
+    m: float = Field(default=6.0, gt=1, le=1000)
+    m_s: float = Field(default=6.0, gt=1, le=1000)
     distance_m: Positive = 100.0
     noise_dbm: Decibels = -90.0
     max_power_dbm: Decibels = 43.0
@@ -78,10 +78,10 @@ class FadingSettings(Section):
 class AirToGroundSettings(Section):
     carrier_hz: Positive = 2.4e9
     sight: Literal["threshold", "logistic"] = "threshold"
-    threshold_deg: float = Field(15.0, ge=0, le=90)
+    threshold_deg: float = Field(default=15.0, ge=0, le=90)
     alpha: Positive = 9.61
-    beta: float = Field(0.16, gt=0, le=5)
-    theta0_deg: float = Field(9.61, ge=0, le=90)
+    beta: float = Field(default=0.16, gt=0, le=5)
+    theta0_deg: float = Field(default=9.61, ge=0, le=90)
     sight_decorrelation_m: Positive = 20.0
     excess_loss_db: tuple[Decibels, Decibels] = (1.0, 20.0)
     shadowing_db: tuple[Spread, Spread] = (4.0, 6.0)
@@ -93,21 +93,21 @@ class BlockageSettings(Section):
     correlation: Fraction = 0.9
     depth_db: Decibels = 20.0
     block_chance: Fraction = 1 / 9
-    clear_chance: float = Field(1 / 3, gt=0, le=1)
+    clear_chance: float = Field(default=1 / 3, gt=0, le=1)
 
 
 class SatelliteSettings(Section):
-    outage_s: float = Field(3.0, ge=0.01)
-    outage_every_s: float = Field(60.0, ge=0.01)
+    outage_s: float = Field(default=3.0, ge=0.01)
+    outage_every_s: float = Field(default=60.0, ge=0.01)
 
 
 class ChannelSettings(Section):
     name: Annotated[str, AfterValidator(_channel_name)] = "clear"
-    snr_db: float = Field(15.0, ge=-30, le=80)
+    snr_db: float = Field(default=15.0, ge=-30, le=80)
     threshold_db: Decibels = 5.0
     bandwidth_hz: Positive = 10_000.0
     rate_kbps: Positive | None = None
-    round_trip_ms: float | None = Field(None, ge=0, le=60_000)
+    round_trip_ms: float | None = Field(default=None, ge=0, le=60_000)
     loss: Fraction = 0.0
     power_w: Positive = 1.0
     fading: FadingSettings = FadingSettings()
@@ -144,28 +144,28 @@ class SecuritySettings(Section):
 
 class HistorySettings(Section):
     keep_days: Positive = 7.0
-    max_mb: float = Field(2000.0, ge=1)
+    max_mb: float = Field(default=2000.0, ge=1)
 
 
 class LimitSettings(Section):
-    streams: int = Field(1000, ge=1)
+    streams: int = Field(default=1000, ge=1)
     requests_per_s: Positive = 2000.0
-    watchers: int = Field(1000, ge=1)
+    watchers: int = Field(default=1000, ge=1)
 
 
 class Settings(Section):
     mode: Mode = "scene"
-    seed: int = Field(0, ge=0)
-    max_kbps: float = Field(20.0, ge=0.5, le=10_000)
-    overhead_bytes: int = Field(19, ge=19, le=200)
-    heartbeat_s: float = Field(2.0, ge=0.2, le=60)
-    stale_after_s: float = Field(3.0, ge=0.2, le=120)
+    seed: int = Field(default=0, ge=0)
+    max_kbps: float = Field(default=20.0, ge=0.5, le=10_000)
+    overhead_bytes: int = Field(default=19, ge=19, le=200)
+    heartbeat_s: float = Field(default=2.0, ge=0.2, le=60)
+    stale_after_s: float = Field(default=3.0, ge=0.2, le=120)
     models: Path | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     scene: SceneSettings = SceneSettings()
     uav: UavSettings = UavSettings()
     channel: ChannelSettings = ChannelSettings()
-    zones: dict[Name, Zone] = Field({}, max_length=MAX_ZONES)
+    zones: dict[Name, Zone] = Field(default={}, max_length=MAX_ZONES)
 
     source: SecretStr | None = None
     stream: Name = "camera"
@@ -173,11 +173,11 @@ class Settings(Section):
     password: SecretStr | None = None
     password_file: Path | None = None
     loop: bool = False
-    folder_fps: float = Field(10.0, gt=0, le=240)
+    folder_fps: float = Field(default=10.0, gt=0, le=240)
     camera_timeout_s: Positive = 4.0
-    snapshot_s: float = Field(60.0, ge=0, le=3600)
-    spool_mb: float = Field(100.0, ge=0.1)
-    cameras: dict[Name, dict[str, Any]] = Field({}, max_length=256, repr=False)
+    snapshot_s: float = Field(default=60.0, ge=0, le=3600)
+    spool_mb: float = Field(default=100.0, ge=0.1)
+    cameras: dict[Name, dict[str, Any]] = Field(default={}, max_length=256, repr=False)
 
     server: str = "127.0.0.1:50051"
     listen: str | None = None

@@ -6,6 +6,7 @@ from typing import Self
 
 import av
 import cv2
+import numpy as np
 
 from link_core.arrays import Image, resize
 from link_core.errors import InputError
@@ -36,7 +37,7 @@ class VideoWriter:
             self._stream.cctx.time_base = self._stream.time_base = Fraction(1, 1000)
             self._stream.cctx.colorspace = 6  # BT.601, as OpenCV converts
         planes = cv2.cvtColor(resize(image, self._stream.cctx.width, self._stream.cctx.height), cv2.COLOR_RGB2YUV_I420)
-        frame = av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
+        frame = av.VideoFrame.from_numpy_buffer(np.asarray(planes, np.uint8), "yuv420p")
         frame.pts = self._last_ms = max(time_ms, self._last_ms + 1)
         frame.time_base = Fraction(1, 1000)
         self._mux(frame)

@@ -117,7 +117,7 @@ async def _services(settings: Settings) -> AsyncIterator[tuple[Any, Any, Any]]:
             await stack.enter_async_context(rpc.open_channel(to, settings.security))
             for to in (emulator, server.address)
         ]
-        yield server.hub, *channels
+        yield server.hub, channels[0], channels[1]
 
 
 async def _play(
@@ -211,6 +211,12 @@ def play(
     with_map: bool = False,
 ) -> Totals:
     """Calls `sink`, in order, for each frame or for the `wanted` ones. Processing takes none of the video's time."""
-    local = {"listen": "127.0.0.1:0", "http": None, "republish": None, "security": SecuritySettings(), "snapshot_s": 0}
+    local: dict[str, Any] = {
+        "listen": "127.0.0.1:0",
+        "http": None,
+        "republish": None,
+        "security": SecuritySettings(),
+        "snapshot_s": 0,
+    }
     local["limits"] = settings.limits.model_copy(update={"requests_per_s": 1e9})
     return asyncio.run(_play(settings.model_copy(update=local), iter(frames), sink, wanted, stills, with_map))

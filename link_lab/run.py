@@ -133,7 +133,8 @@ def _summary(figures: dict[str, Any]) -> list[str]:
         f"Channel  {figures['channel']}: {figures['messages_lost']} messages lost, {figures['energy_j']:.3g} J",
         f"Picture  {figures['psnr_db']:.1f} dB PSNR over {figures['frames']} frames"
         + f" ({figures['damaged_packets']} damaged packets skipped)" * bool(figures["damaged_packets"]),
-        f"Speed    {figures['duration_s'] / figures['wall_s']:.1f} times real time; {figures['edge_ms_per_frame']:.1f} ms a frame "
+        f"Speed    {figures['duration_s'] / figures['wall_s']:.1f} times real time; "
+        f"{figures['edge_ms_per_frame']:.1f} ms a frame "
         f"at the edge, {figures['server_ms_per_frame']:.1f} ms at the server ({figures['device']})",
         *(f"Zone     {count['zone']}: {count['count']} of class {count['kind']}" for count in figures["zone_counts"]),
     ]

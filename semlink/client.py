@@ -53,7 +53,7 @@ class _Connection:
             raise InputError(f"{secrets} is not one of the folders that `semlink secrets` makes")
         given = {"folder": secrets, "token": token, "ca": ca}
         security = security or SecuritySettings.model_validate({key: value for key, value in given.items() if value})
-        self.address, self._encoding = address, f"ENCODING_{encoding.upper()}"
+        self.address, self._encoding = address, pb.Encoding.Value(f"ENCODING_{encoding.upper()}")
         self._metadata, self._channel = rpc.credentials_of(security), rpc.open_channel(address, security, self._api)
         self._stub, self._answered = QueryServiceStub(self._channel), False
 

@@ -15,7 +15,7 @@ MAX_FRAMES = 5_000_000
 
 
 def export_video(client: Client, name: str, out: Path, since: str | None, until: str | None, fps: float) -> int:
-    """Returns the number of frames. The range is clipped to the history, and an old file is replaced only at the end."""
+    """Returns the number of frames. The range is clipped to the history. An old file is replaced last."""
     client.frame(name)  # names the known streams if this is not one
     stream = next(stream for stream in client.streams() if stream.name == name)
     held = to_ms(stream.first), to_ms(stream.last) - round(1000 * max(0.0, stream.age_s - 3))

@@ -77,7 +77,7 @@ class Frames:
 
     def _render(self, stream: Stream, time_ms: int) -> tuple[Frame, Picture]:
         state = stream.state_at(time_ms, wall_ms())
-        picture = state and state.receiver.render(self._hub.shelf, state.shown_ms(time_ms))
+        picture = state.receiver.render(self._hub.shelf, state.shown_ms(time_ms)) if state else None
         if state is None or picture is None:
             raise self._outside(stream, time_ms)
         facts = {"provenance": state.provenance(time_ms), "health": state.health(time_ms)}

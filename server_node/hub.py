@@ -110,7 +110,7 @@ class Hub:
     @contextmanager
     def listening(self) -> Iterator[asyncio.Queue[Event]]:
         """A listener that falls too far behind loses events, which are counted, and stay in the history."""
-        self._listeners.add(listener := (asyncio.get_running_loop(), asyncio.Queue(_EVENT_BACKLOG)))
+        self._listeners.add(listener := (asyncio.get_running_loop(), asyncio.Queue[Event](_EVENT_BACKLOG)))
         try:
             yield listener[1]
         finally:

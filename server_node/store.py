@@ -16,14 +16,15 @@ EVENTS_PAGE = 10_000
 LIVE, LIVE_CHECKPOINT, BACKFILL, BACKFILL_CHECKPOINT = range(4)
 _SCHEMA = f"""
 BEGIN;
-CREATE TABLE streams (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE NOT NULL, bytes INTEGER NOT NULL DEFAULT 0);
+CREATE TABLE streams (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, bytes INTEGER);
 CREATE TABLE sessions (stream INTEGER, session INTEGER, heard_ms INTEGER, progress BLOB, PRIMARY KEY (stream, session));
 CREATE TABLE records (
     id INTEGER PRIMARY KEY, stream INTEGER, kind INTEGER, time_ms INTEGER, session INTEGER, seq INTEGER, data BLOB
 );
 CREATE INDEX records_by_time ON records (stream, kind, time_ms);
 CREATE TABLE events (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, stream TEXT, time_ms INTEGER, type TEXT, kind TEXT, object_id INTEGER, zone TEXT
+    id INTEGER PRIMARY KEY AUTOINCREMENT, stream TEXT, time_ms INTEGER,
+    type TEXT, kind TEXT, object_id INTEGER, zone TEXT
 );
 CREATE INDEX events_by_time ON events (stream, time_ms);
 PRAGMA user_version = {FORMAT_VERSION};
@@ -161,8 +162,9 @@ class Store:
         return [ZoneCount(stream=stream, zone=zone, kind=kind, count=count) for stream, zone, kind, count in rows]
 
     def used_bytes(self) -> int:
-        query = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
-        return self._all(query)[0][0]
+        query = "SELECT * FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        pages, free, page_bytes = self._all(query)[0]
+        return (pages - free) * page_bytes
 
     def drop_before(self, name: str, time_ms: int = _END_MS) -> None:
         """Drops what no moment from `time_ms` on needs. With no time, drops the stream."""

@@ -65,7 +65,7 @@ class Background:
         elif move is not None:
             self._move = np.eye(3)
         self.image = self._lit if np.array_equal(self._move, np.eye(3)) else _warped(self._lit, self._move, small)
-        return not upset or np.count_nonzero(_distance(small, self.image) > 20) < _NEW_VIEW_SHARE * small_grey.size
+        return not upset or bool((_distance(small, self.image) > 20).mean() < _NEW_VIEW_SHARE)
 
     def learn(self, frame: Frame, small: Image, objects: Mask) -> None:
         """Takes in this frame, except under `objects`."""

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from edge_node.scene.tracker import Track
+from link_core.arrays import Mask
 from link_core.scene.motion import Box
 from link_core.scene.sprite import OTHER
 from link_core.scene.state import Scene
@@ -32,7 +33,7 @@ class Crowd:
         if 2 * len(tracks) < self._tracks_at_start or now - self._track.born_ms > _RETRY_MS:
             self._track, self._coping_ms = None, now
             return tracks
-        union = np.zeros((int(scene.grid.height), int(scene.grid.width)), np.uint8)
+        union: Mask = np.zeros((int(scene.grid.height), int(scene.grid.width)), np.uint8)
         for track in tracks:
             union[track.box.slices()] |= track.mask
         union = cv2.morphologyEx(union, cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))

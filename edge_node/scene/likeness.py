@@ -113,9 +113,9 @@ class Likeness:
         zoom = (box.height / self._box.height) ** 0.7
         if track.kind == VEHICLE:
             zoom = math.sqrt(np.count_nonzero(track.mask) / np.count_nonzero(self._mask))
-        size = self._box.width * zoom, self._box.height * zoom
-        (x, y), (own_x, own_y) = centroid(box, track.mask), centroid(Box(0, 0, *size), self._mask)
-        return Box(x - own_x, y - own_y, *size)
+        sides = self._box.width * zoom, self._box.height * zoom
+        (x, y), (own_x, own_y) = centroid(box, track.mask), centroid(Box(0, 0, *sides), self._mask)
+        return Box(x - own_x, y - own_y, *sides)
 
     def review(self, predicted: Motion, view: View, richness: float) -> tuple[Motion, float, float]:
         """The motion that suits this sprite best, its error there, and what a new one is worth in error times seconds.

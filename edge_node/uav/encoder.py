@@ -65,7 +65,9 @@ class Encoder:
             own = part.rates(grant.symbols - part.side_bits)
             rates[part.texture_patches] = own
             positions.append(part.positions(own))
-        (latent,) = self._encoder(coefficients, rates.reshape(1, 1, *geometry.grid), np.float32([geometry.mean_rate]))
+        (latent,) = self._encoder(
+            coefficients, rates.reshape(1, 1, *geometry.grid), np.array([geometry.mean_rate], np.float32)
+        )
         symbols = [latent.reshape(-1, geometry.patches)[where] for where in positions]
         rms = math.sqrt(np.square(np.concatenate(symbols)).mean()) + 1e-9
         step = max(0, bisect(range(GAIN_STEPS), 0.9995 / rms, key=gain_of) - 1)

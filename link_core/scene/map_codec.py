@@ -47,7 +47,7 @@ def _shortest(encoder: Any) -> bytes:
         rounded = -(-point >> shift) << shift
         if rounded - point < (span >> 32) - 2 and rounded.bit_length() <= 8 * len(words):
             return rounded.to_bytes(len(words)).rstrip(b"\0")
-    return encoder.get_compressed().astype(">u4").tobytes().rstrip(b"\0")  # type: ignore[no-any-return]
+    return encoder.get_compressed().astype(">u4").tobytes().rstrip(b"\0")
 
 
 def encode_map(mask: Mask, codec: MapCodec = "compact") -> bytes:
@@ -96,7 +96,7 @@ def _decode_compact(payload: bytes, width: int, height: int) -> Mask:
     decode, models = constriction.stream.queue.RangeDecoder(words).decode, _models()
     rows = [[0] * (width + 2)] * 2
     for _ in range(height):
-        far, near, row = rows[-2], rows[-1], []
+        far, near, row = rows[-2], rows[-1], list[int]()
         context = far[0] << 7 | near[0] << 3 | near[1] << 2
         for x in range(width):
             context = (context << 1 & 0b1101111010) | far[x + 1] << 7 | near[x + 2] << 2 | (row[-1] if x else 0)

@@ -91,15 +91,15 @@ class Motion(NamedTuple):
     def of(box: Box, velocity: Sequence[float] = (0, 0, 0)) -> "Motion":
         """`velocity` is x and y in pixels a second, and growth a second."""
         left, top, width, height = box.scaled(POSITION_UNITS, POSITION_UNITS).pixels()
-        speeds = (round(speed * SPEED_UNITS) for speed in velocity[:2])
-        return Motion(left, top, max(1, width), max(1, height), *speeds, round(velocity[2] * GROWTH_UNITS))
+        x, y = (round(speed * SPEED_UNITS) for speed in velocity[:2])
+        return Motion(left, top, max(1, width), max(1, height), x, y, round(velocity[2] * GROWTH_UNITS))
 
     @property
     def box(self) -> Box:
         return Box(*(value / POSITION_UNITS for value in self[:4]))
 
     def after(self, elapsed_ms: int) -> "Motion":
-        """Steady motion in the world, seen in perspective: size goes as 1 / (1 - growth * t), and speed as its square."""
+        """Steady motion in the world, seen in perspective: size goes as 1 / (1 - growth * t), speed as its square."""
         distance = min(max(_UNIT - self.growth * elapsed_ms, _UNIT // 4), _UNIT * 8)
         travel = elapsed_ms * POSITION_UNITS * GROWTH_UNITS // SPEED_UNITS
         return self._moved(

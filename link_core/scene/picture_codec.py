@@ -79,7 +79,7 @@ def decode_picture(data: bytes) -> Image:
     except (av.FFmpegError, ValueError) as error:
         raise PeerError("a picture does not decode") from error
     luma, blue, red = (
-        cv2.resize(np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width], (width, height))
+        cv2.resize(np.frombuffer(bytes(plane), np.uint8).reshape(plane.height, -1)[:, : plane.width], (width, height))
         for plane in picture.planes
     )
     return cv2.cvtColor(cv2.merge([luma, red, blue]), cv2.COLOR_YCrCb2RGB)

@@ -94,7 +94,8 @@ class Reference:
         return cv2.warpAffine(sheet, placed, (self.width, self.height), None, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
 
     def _padded(self, picture: Image) -> Image:
-        return cv2.copyMakeBorder(picture, *[self._margin] * 4, cv2.BORDER_REPLICATE)
+        margin = self._margin
+        return cv2.copyMakeBorder(picture, margin, margin, margin, margin, cv2.BORDER_REPLICATE)
 
     def _sheet(self) -> tuple[Image, Array]:
         if self._drawn is not None:

@@ -51,7 +51,7 @@ def _finish(path: Path, points: list[list[float]], speeds: list[float]) -> Fligh
 def _fly(path: Path, home: list[float], items: list[_Item], speed: float) -> Flight:
     points, speeds = [[0.0, 0.0, 0.0]], []
     for where, command, frame, values in items:
-        here, legs = points[-1], []
+        here, legs = points[-1], list[list[float]]()
         if command == _CHANGE_SPEED and values[1] > 0 and values[0] in (0, 1):
             speed = values[1]
         elif command == _RETURN:

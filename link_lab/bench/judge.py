@@ -89,7 +89,7 @@ class Judge:
             matched, total = matched + matches(truth, found), total + len(truth) + len(found)
             inside = np.zeros(original.shape[:2], bool)
             for box in truth:
-                inside[box.within(Box(0, 0, *inside.shape[::-1])).slices()] = True
+                inside[box.within(Box(0, 0, *original.shape[1::-1])).slices()] = True
             inside_db += [psnr_db(original[inside], result[inside])] if inside.any() else []
             whole_db.append(psnr_db(original, result))
         return Score(

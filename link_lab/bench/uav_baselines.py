@@ -74,7 +74,7 @@ def deepjscc(model: Model, image: Image, horizon: Horizon, rule: Rule = uniform_
         return _grey(image)
     geometry = geometry_of(image.shape[1], image.shape[0], horizon.symbols, round(SIXTEENTHS * total / budget))
     slots, order = np.zeros(geometry.patches, int), geometry.structure_patches(range(SIXTEENTHS))
-    rates = np.zeros(geometry.patches, np.float32)
+    rates: Array = np.zeros(geometry.patches, np.float32)
     for (slot, count), patches in zip(shares, np.array_split(order, len(shares)), strict=True):
         each, extra = divmod(count - _HEADER_SYMBOLS // 2, max(1, len(patches)))
         slots[patches], rates[patches] = slot, each - STRUCTURE_SYMBOLS + (np.arange(len(patches)) < extra)

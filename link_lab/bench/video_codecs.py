@@ -81,7 +81,17 @@ class Rival:
             path = self._scratch / f"{step}-{size[1]}-{crf}.{container}"
             source = f"-f rawvideo -pix_fmt yuv420p -s {size[0]}x{size[1]} -r {self._clip.fps / step:.4f} -i".split()
             settings = f"{options} -g 9999 -crf {crf} -threads 1 -f {container}".split()
-            command = ["ffmpeg", "-nostdin", "-v", "error", "-y", *source, self._raw(step, size), *settings, path]
+            command = [
+                "ffmpeg",
+                "-nostdin",
+                "-v",
+                "error",
+                "-y",
+                *source,
+                str(self._raw(step, size)),
+                *settings,
+                str(path),
+            ]
             if (result := subprocess.run(command, capture_output=True, text=True)).returncode:
                 raise InputError(f"ffmpeg cannot encode {self._codec}: {result.stderr.strip().splitlines()[-1]}")
             with av.open(path) as coded:

@@ -86,7 +86,7 @@ class Examples:
 
 def perceptual_net(device: str) -> nn.Module:
     net = timm.create_model("resnet18.a1_in1k", pretrained=True, features_only=True, out_indices=(0, 1, 2, 3))
-    return net.eval().requires_grad_(False).to(device, memory_format=torch.channels_last)  # type: ignore[no-any-return,call-overload]
+    return net.eval().requires_grad_(False).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def denoising_loss(net: Denoiser, features: nn.Module, examples: Examples, rng: np.random.Generator) -> Tensor:
@@ -131,7 +131,7 @@ def train_decoder(job: Job, labeller: Labeller) -> tuple[Denoiser, History]:
         pools.append(solid_cutouts(camera))
     held_out = Examples([pool[len(pool) * 19 // 20 :] for pool in pools])
     examples = Examples([pool[: len(pool) * 19 // 20] for pool in pools])
-    net = Denoiser().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    net = Denoiser().to(memory_format=torch.channels_last)
     features = perceptual_net(job.device)
 
     def loss_of(rng: np.random.Generator, testing: bool) -> Tensor:

@@ -100,7 +100,7 @@ def fit(settings: Settings, out: Path, minutes: float) -> list[str]:
     lines = [f"On the last {len(late.frames)} sampled frames, which were kept back:"]
     for name, (loss_of, score, measure) in plans.items():
         model = find_model(name, settings.models)
-        net = copy.deepcopy(start := load_network(model)).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        net = copy.deepcopy(start := load_network(model)).to(memory_format=torch.channels_last)
         with tempfile.TemporaryDirectory() as scratch:
             job = Job(out, Path(scratch), 10**6, device, settings.seed, minutes * 60 / len(plans))
             history = train(name, net, lambda rng, _: loss_of(net, rng), job, _LEARNING_RATE)  # noqa: B023

@@ -69,7 +69,7 @@ def _shares(logs: list[tuple[Array, Array]]) -> Array:
 def train_forecast(job: Job) -> tuple[Forecaster, History]:
     rng = np.random.default_rng(job.seed)
     logs = [read_trace(path) for path in footage.find(job.data, "radio/train/*.csv")]
-    examples = []
+    examples: list[tuple[Array, Array, Array]] = []
     for _ in range(max(20, job.steps // 5)):
         series = _simulated(rng, logs)
         examples += windows(series, rng.integers(1, len(series[0]) - AHEAD, 120), censored=rng.random() < 0.5)

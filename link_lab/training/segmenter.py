@@ -32,6 +32,6 @@ def train_segmenter(job: Job) -> tuple[Segmenter, History]:
     cutouts = [footage.photo_cutouts(job.data), *map(footage.camera_cutouts, cameras)]
     photos = [footage.read_image(path) for path in footage.find(job.data, "images/train/coco/*")[::2]]
     collage = Collage(cameras, cutouts, photos)
-    net = Segmenter(pretrained=True).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    net = Segmenter(pretrained=True).to(memory_format=torch.channels_last)
     history = train("segmenter", net, lambda rng, _: segmentation_loss(net, collage, rng, job.device), job, 4e-3)
     return net, history

@@ -103,7 +103,7 @@ def _train(name: str, job: Job, single_stream: bool) -> tuple[StVae, History]:
     photos = [photo for index, photo in enumerate(photos) if index % 40] or held_out
     net = StVae()
     net.start_from(_crops(photos, np.random.default_rng(job.seed), 128, 1500))
-    net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    net.to(memory_format=torch.channels_last)
 
     def loss_of(rng: np.random.Generator, testing: bool) -> Tensor:
         return codec_loss(net, held_out if testing else photos, rng, job.device, single_stream)

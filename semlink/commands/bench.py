@@ -67,5 +67,5 @@ def bench(
             "uav": lambda: uav.bench_uav(settings, report, _listed(sweeps), _listed(schemes), count),
             "forecast": lambda: forecast.bench_forecast(settings, report),
             "speed": lambda: speed.bench_speed(settings, report, _listed(parts)),
-        }[suite]()  # type: ignore[no-untyped-call]
+        }[suite]()
     print(f"\nReport: {report.save()}")

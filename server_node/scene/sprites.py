@@ -121,7 +121,7 @@ def make_sprites(
             shown.kind,
             shown.shape,
             shown.look,
-            zlib.crc32(backdrop),
+            zlib.crc32(backdrop.data),
         )
         if sprite := _CACHE.get(key):
             sprites[identity] = sprite

@@ -20,7 +20,8 @@ NAME = "<img src=x> & 'gate'"
 def browser(tmp_path):
     options = webdriver.ChromeOptions()
     options.binary_location = need("chromium")
-    quiet = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+    quiet = "headless disable-gpu disable-quic no-first-run disable-sync "
+    quiet += "disable-background-networking disable-component-update"
     for flag in [*quiet.split(), f"user-data-dir={tmp_path}/profile", *["no-sandbox"] * (os.geteuid() == 0)]:
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(need("chromedriver"))) as browser:
