@@ -71,8 +71,9 @@ class Stream:
         return self._store.first_ms(self.name) or self.state.heard_ms
 
     def kbps(self, wall_ms: int) -> float:
+        """An analog symbol counts as a bit."""
         second = self.now_ms(wall_ms) // 1000
-        return sum(size for at, size in list(self._recent) if 0 < second - at <= RATE_WINDOW_S) / 125 / RATE_WINDOW_S
+        return sum(size for at, size in list(self._recent) if 0 < second - at <= RATE_WINDOW_S) / 1000 / RATE_WINDOW_S
 
     def greet(self, request: PublishRequest, wall_ms: int) -> Ack:
         with self._lock:
@@ -140,7 +141,8 @@ class Stream:
         request.ClearField("reception")
         if not self._recent or self._recent[-1][0] != now // 1000:
             self._recent.append([now // 1000, 0])
-        self._recent[-1][1] += request.ByteSize() + GRPC_FRAMING_BYTES
+        symbols = sum(len(slot.symbols) // 2 + slot.side_bits for slot in request.uav.slots)
+        self._recent[-1][1] += symbols or 8 * (request.ByteSize() + GRPC_FRAMING_BYTES)
         self.counts["uplink_bytes"] += request.ByteSize() + GRPC_FRAMING_BYTES
 
     def _backfill(self, backfill: Backfill, sent_ms: int) -> None:

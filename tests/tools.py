@@ -69,7 +69,6 @@ rtmp: false
 hls: false
 webrtc: false
 srt: false
-moq: false
 authInternalUsers:
   - user: any
     permissions: [{{action: publish}}, {{action: read, path: "~^(cam|out).*$"}}]
@@ -79,7 +78,9 @@ authInternalUsers:
 paths:
   all_others:
 """)
-        self.process = subprocess.Popen([need("mediamtx"), config], stdout=subprocess.DEVNULL, cwd=folder)
+        self.process = subprocess.Popen(
+            [need("mediamtx"), config], stdout=subprocess.DEVNULL, cwd=folder, env={"MTX_MOQ": "false"}
+        )
         wait_for(lambda: accepts(self.port), "MediaMTX", 10)
 
     def publish(self, clip, path="cam"):

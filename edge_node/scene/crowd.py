@@ -17,7 +17,13 @@ class Crowd:
     def __init__(self) -> None:
         self._coping_ms = 0
         self._track: Track | None = None
-        self._tracks_at_start = 0
+        self._tracks_at_start = self._ended_ms = 0
+
+    def lingering(self, scene: Scene, now: int) -> set[int]:
+        """What stays on show until its replacement has had time to arrive."""
+        if self._track is None:
+            return {CROWD_IDENTITY} if now - self._ended_ms < _PATIENCE_MS else set()
+        return set() if CROWD_IDENTITY in scene.objects else set(scene.objects)
 
     def stand_in(self, tracks: list[Track], scene: Scene, now: int) -> list[Track]:
         """The tracks to send: these, or one that covers them."""
@@ -31,7 +37,7 @@ class Crowd:
             self._track = Track(CROWD_IDENTITY, scene.grid, np.ones((1, 1), bool), now - _PATIENCE_MS, now)
             self._track.votes[OTHER], self._tracks_at_start = 1, len(tracks)
         if 2 * len(tracks) < self._tracks_at_start or now - self._track.born_ms > _RETRY_MS:
-            self._track, self._coping_ms = None, now
+            self._track, self._coping_ms, self._ended_ms = None, now, now
             return tracks
         union: Mask = np.zeros((int(scene.grid.height), int(scene.grid.width)), np.uint8)
         for track in tracks:

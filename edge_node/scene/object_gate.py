@@ -27,10 +27,10 @@ _SHAPE_PX, _LOOK_PX, _LOOK_QUALITY = 380, 700, 18
 """For an object that covers 1% of the frame."""
 _FULL_WORTH_SHARE = 0.0025
 """Objects that cover less of the frame than this are worth fewer bits."""
-_NEW_COST, _LOOK_COST, _POSITION_COST = 2.0, 2.0, 0.35
+_NEW_COST, _LOOK_COST, _POSITION_COST = 4.0, 2.0, 0.35
 _RIDING_EXCESS = {_NEW: 0.9, _POSITION: 0.6, _LOOK: 0.9}
 """A need this large is met when a message is going anyway."""
-_USELESS_ERROR = 0.65
+_USELESS_ERROR = 0.75
 _LOOK_AHEAD_MS = 300
 _MAX_SPRITES = 12
 """For one message, which bounds the time that one frame takes."""
@@ -104,18 +104,23 @@ class ObjectGate:
         for need in sorted(needs, key=lambda need: (need.rank, -need.excess)):
             identity = need.track.identity
             own_room = room + parts.get(identity, SceneUpdate()).ByteSize()
+            may_spend = own_room - allowance.saved_bytes * (identity in scene.objects and not need.goal)
             if need.excess < _RIDING_EXCESS[need.rank] or (need.goal and identity in parts):
                 continue
             if need.goal is not None:
                 part, sent = _correction(identity, scene.objects[identity].motion_at(now), need.goal, grid), None
             else:
-                if own_room < 50 or sprites == _MAX_SPRITES:
+                if may_spend < 50 or sprites == _MAX_SPRITES:
                     continue
                 sprites += 1
                 part, sent = self._sprite(need.track, grid, frame, view, richness)
-                if part.ByteSize() > own_room and need.rank == _NEW:
+                if (
+                    part.ByteSize() > may_spend
+                    and identity not in scene.objects
+                    and need.track.box.area < grid.area / 4
+                ):
                     part, sent = self._sprite(need.track, grid, frame, view, richness / 6)
-            if part.ByteSize() <= own_room:
+            if part.ByteSize() <= may_spend:
                 parts[identity], room = part, own_room - part.ByteSize()
                 self._sent[identity] = sent or self._sent[identity]
         update = SceneUpdate(gone=gone)

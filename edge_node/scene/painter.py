@@ -4,12 +4,12 @@ import cv2
 import numpy as np
 
 from edge_node.scene import tiles
-from edge_node.scene.alignment import fit_light, light_change
+from edge_node.scene.adjuster import Adjuster
 from edge_node.scene.background import Background
 from edge_node.sender import Allowance
 from link_core.arrays import Array, Image, resize
 from link_core.scene.motion import Box
-from link_core.scene.reference import LIGHT_UNITS, SHIFT_UNITS, TURN_UNITS, Reference, corner_travel, move_matrix, relit
+from link_core.scene.reference import Reference, corner_travel, move_matrix
 from link_core.token_bucket import TokenBucket
 from link_core.wire.uplink_pb2 import ReferenceChange
 
@@ -21,8 +21,10 @@ _DETAIL_S = 7.5
 """What the first glimpse, the full pass and then detail may cost, in seconds of the budget."""
 _POLISH_BYTES_S, _POLISH_TILE_BYTES = 9, 400
 """After that it improves at a trickle, so that a quiet scene stays almost free."""
-_SHARE = 0.12
-"""Of the rate, saved up while tiles or patches are due."""
+_MISLEADING = 6
+"""A cell whose error is this many times that of a change holds a ghost, or lacks an object."""
+_SHARE, _URGENT_SHARE = 0.14, 0.28
+"""Of the rate, saved up while tiles or patches are due, and while the reference misleads."""
 _SPARE_S = 4.0
 """What the budget holds beyond this is theirs too."""
 _TILE_BYTES = 2500
@@ -35,11 +37,11 @@ class Painter:
         self._background, self._restless = background, restless
         self._height, self._width = background.plate.shape[:2]
         self._whole = Box(0, 0, self._width, self._height)
-        self._savings = TokenBucket(0, _PASS_S * 1.15 / _SHARE, 0, background.born_ms)
+        self._savings = TokenBucket(0, 0, 0, background.born_ms)
         self._trickle = TokenBucket(_POLISH_BYTES_S, 600, 0, background.born_ms)
         self._cells = tuple(max(1, side // _CELL_PX) for side in background.image.shape[1::-1])
         self._accepted, self._churn = np.zeros((2, *self._cells[::-1]), np.float32)
-        self._seen: tuple[Reference, Image] | None = None
+        self._adjuster, self._misleads = Adjuster(background), False
         self.behind = True
         """Whether the scene has changed in a way that the server has not been shown."""
         self.restart()
@@ -67,7 +69,10 @@ class Painter:
     def step(self, shown: Reference, time_ms: int, allowance: Allowance) -> list[ReferenceChange]:
         """The changes to send now, which fit the allowance."""
         rate, saving = allowance.rate_bytes_s, self.behind or self._owed or self._grant_bytes > 0
-        self._savings.rate_per_s = rate * _SHARE * bool(saving or not self._planned_rate)
+        self._savings.rate_per_s = rate * (
+            _URGENT_SHARE if self._misleads else _SHARE * bool(saving or not self._planned_rate)
+        )
+        self._savings.depth_s = _PASS_S * 1.15 * rate / (self._savings.rate_per_s or 1)
         self._savings.advance(time_ms)
         self._trickle.advance(time_ms)
         self._churn *= 0.995
@@ -76,8 +81,11 @@ class Painter:
         plate, image = self._background.sendable()
         if not self._started:
             return self._glimpse(plate, image, allowance)
-        if adjustments := self._adjustments(shown, image, allowance):
-            return adjustments
+        if corner_travel(self._background.moved, self._width, self._height) > max(self._width, self._height) / 4:
+            self.restart()
+            return []
+        if adjustment := self._adjuster.next(shown, image, time_ms, allowance.seconds):
+            return [adjustment]
         if time_ms - self._background.born_ms < 1200:
             return []
         if rate > 2 * self._planned_rate:
@@ -161,55 +169,32 @@ class Painter:
         queue += tiles.halves(tile) if max(tile.width, tile.height) >= 16 else []
         return None
 
-    def _view(self, shown: Reference, image: Image) -> Image:
-        if self._seen is None or self._seen[0] is not shown:
-            self._seen = shown, resize(shown.picture(), *image.shape[1::-1])
-        return self._seen[1]
-
     def _errors(self, shown: Reference, image: Image) -> Array:
         """Each cell's mean square error."""
-        error = cv2.blur(cv2.subtract(self._view(shown, image), image, dtype=cv2.CV_32F), (3, 3))
+        error = cv2.blur(cv2.subtract(self._adjuster.view(shown, image), image, dtype=cv2.CV_32F), (3, 3))
         return resize(cv2.multiply(error, error), *self._cells).mean(2)
-
-    def _adjustments(self, shown: Reference, image: Image, allowance: Allowance) -> list[ReferenceChange]:
-        """A move of the camera or a change of light, which cost a few bytes for the whole picture."""
-        moved, grid_px = self._background.moved, self._width / image.shape[1]
-        travel = corner_travel(moved, self._width, self._height)
-        if travel > max(self._width, self._height) / 4:
-            self.restart()
-            return []
-        if travel > grid_px * float(np.interp(allowance.seconds, (0.5, 6), (1.5, 0.6))):
-            turn = np.array([moved[0, 0] - 1, moved[1, 0]]) * TURN_UNITS
-            move = np.round([*turn, *moved[:2, 2] * SHIFT_UNITS]).astype(int).tolist()
-            self._background.moved = moved @ np.linalg.inv(move_matrix(move))
-            return [ReferenceChange(move=move)]
-        view = self._view(shown, image)
-        if max(map(abs, np.subtract(cv2.mean(view), cv2.mean(image)))) < 3:
-            return []
-        gain, offset = fit_light(view, image)
-        if light_change(gain, offset) < 4 or cv2.norm(relit(view, gain, offset), image) > 0.95 * cv2.norm(view, image):
-            return []
-        return [ReferenceChange(light=np.round([*(gain - 1) * LIGHT_UNITS, *offset]).astype(int).tolist())]
 
     def _patch(self, errors: Array, plate: Image, shown: Reference, room: float, rate: float) -> ReferenceChange | None:
         excess = errors - 1.5 * self._accepted
-        changed = excess > _CHANGE_LEVELS**2 * (1 + self._churn)  # leaves and flags have to change more and more
-        self.behind = bool(changed.any())
-        if changed.mean() > 0.5:
+        change = excess / (1 + self._churn) / _CHANGE_LEVELS**2  # leaves and flags have to change more and more
+        self.behind, self._misleads = bool(change.max() > 1), bool(change.max() > _MISLEADING)
+        if (change > 1).mean() > 0.5:
             self.restart()
-        elif self._owed:  # while tiles are due, only what misleads goes before them
-            changed &= excess > (2 * _CHANGE_LEVELS) ** 2 * (1 + self._churn)
-        if not changed.any() or not self._started or room < min(150, rate / 2):
+        if not (self._started and (self._misleads if self._owed else self.behind)) or room < min(200, rate / 2):
             return None
-        _, groups, stats, _ = cv2.connectedComponentsWithStats((excess > _CHANGE_LEVELS**2 / 3).view(np.uint8))
-        cells = Box(*stats[np.bincount(groups[changed], excess[changed]).argmax(), :4].tolist())
+        _, groups, stats, _ = cv2.connectedComponentsWithStats((change > 1 / 3).view(np.uint8))
+        worst = np.bincount(groups.ravel(), (change * (change > 1)).ravel()).argmax()
+        cells, room = Box(*stats[worst, :4].tolist()), min(room, max(_TILE_BYTES, rate / 2))
+        # A small patch that is right beats a large one that blurs what was right before.
+        while cells.area > max(4, 0.7 * errors.size * room / max(self._cost_bytes, 1)):
+            cells = max(tiles.halves(cells), key=lambda half: change[half.slices()].clip(0).mean())
         region = cells.scaled(self._width / self._cells[0], self._height / self._cells[1])
         region = Box(*region.grown(2, 2).within(self._whole).pixels())
-        change, fineness = tiles.coded_within(plate, shown.picture(), region, self._fineness, min(room, _TILE_BYTES))
-        if change is not None:
-            self._owed += [region] * (fineness < self._fineness - 1 and len(self._owed) < 32)
+        patch, fineness = tiles.coded_within(plate, shown.picture(), region, self._fineness, room)
+        if patch is not None:
+            self._owed += [region] * (fineness < self._fineness - 1.5 and len(self._owed) < 32)
             self._churn[cells.slices()] += 0.7
-        return change
+        return patch
 
     def _accept(self, change: ReferenceChange, shown: Reference, image: Image) -> list[ReferenceChange]:
         """Notes the error that the codec leaves, so that only more than that counts as a change."""

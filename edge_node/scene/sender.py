@@ -89,7 +89,8 @@ class SceneSender(Sender):
         else:
             tracks = self._crowd.stand_in(self._tracker.tracks, scene, frame.time_ms)
             view, riding = View(small, background.image, self._map), bool(update.ByteSize())
-            objects = self._object_gate.choose(tracks, self._parked, scene, frame, view, left(), riding)
+            kept = self._parked | self._crowd.lingering(scene, frame.time_ms)
+            objects = self._object_gate.choose(tracks, kept, scene, frame, view, left(), riding)
         if objects is not None:
             update.MergeFrom(objects)
         if not 0 < update.ByteSize() <= allowance.room_bytes:

@@ -236,7 +236,7 @@ class Stream(_message.Message):
     last_ms: _builtins.int
     age_ms: _builtins.int
     kbps: _builtins.float
-    """Over the last 10 s."""
+    """Over the last 10 s. An analog symbol counts as a bit."""
     snr_db: _builtins.float
     store_fault: _builtins.str
     """Why history is not being stored, if it is not."""

@@ -72,6 +72,7 @@ export function showCamera(view, stream, summaries, signal) {
     const [trend, page] = await Promise.all([get("trend", { stream }), get("events", { stream, since_ms: fromMs, after_id: afterId })]);
     events = [...events, ...page.events].filter((event) => event.time_ms >= fromMs).sort((a, b) => a.time_ms - b.time_ms).slice(-MAX_EVENTS);
     markTimeline(find(".timeline canvas"), events, fromMs, toMs, word(summaries.get(stream).health));
+    find(".unit").textContent = `Rate (${summaries.get(stream).mode === "uav" ? "thousand symbols a second" : "kbit/s"})`;
     find(".from").textContent = clock(fromMs);
     [".rate", ".snr", ".age"].forEach((name, at) =>
       plot(find(name), [["vehicle", trend.map((sample) => sample[at + 1])]], `last ${trend.length} s`),

@@ -31,7 +31,7 @@ export function plot(canvas, lines, footnote = "") {
     pen.stroke();
   }
   pen.textAlign = "right";
-  pen.fillText(footnote, width - 6, height - 12);
+  pen.fillText(footnote, width - 6, 13);
 }
 
 export function markTimeline(canvas, events, fromMs, toMs, health) {
