@@ -150,7 +150,8 @@ class ObjectGate:
         staying = soon.within(scene.grid).area / soon.area if not clipped(shown.drawn_at, scene.grid) else 1
         size = max(1, track.bulk_px / scene.grid.area / _FULL_WORTH_SHARE) ** 0.2
         needs = [_Need(_LOOK, worth * size * staying * value / (_LOOK_COST * price), track)]
-        if error > _USELESS_ERROR and worth * staying > 0.7 and now - sent.made_ms > 250:  # no better than nothing
+        misleads = error > _USELESS_ERROR or (track.parted_ms > sent.made_ms and error > _USELESS_ERROR / 2)
+        if misleads and worth * staying > 0.7 and now - sent.made_ms > 250:
             needs = [_Need(_NEW, 1, track)]
         if best.box.area < 4 * scene.grid.area:
             offness = _offness(predicted, best, scene.grid)

@@ -180,10 +180,11 @@ class Painter:
         self.behind, self._misleads = bool(change.max() > 1), bool(change.max() > _MISLEADING)
         if (change > 1).mean() > 0.5:
             self.restart()
-        if not (self._started and (self._misleads if self._owed else self.behind)) or room < min(200, rate / 2):
+        least = _MISLEADING if self._owed else _MISLEADING / 2 if self._grant_bytes else 1  # tiles mend the rest
+        if not self._started or change.max() <= least or room < min(200, rate / 2):
             return None
         _, groups, stats, _ = cv2.connectedComponentsWithStats((change > 1 / 3).view(np.uint8))
-        worst = np.bincount(groups.ravel(), (change * (change > 1)).ravel()).argmax()
+        worst = np.bincount(groups.ravel(), (change * (change > least)).ravel()).argmax()
         cells, room = Box(*stats[worst, :4].tolist()), min(room, max(_TILE_BYTES, rate / 2))
         # A small patch that is right beats a large one that blurs what was right before.
         while cells.area > max(4, 0.7 * errors.size * room / max(self._cost_bytes, 1)):
@@ -193,7 +194,7 @@ class Painter:
         patch, fineness = tiles.coded_within(plate, shown.picture(), region, self._fineness, room)
         if patch is not None:
             self._owed += [region] * (fineness < self._fineness - 1.5 and len(self._owed) < 32)
-            self._churn[cells.slices()] += 0.7
+            self._churn[cells.slices()] += 1
         return patch
 
     def _accept(self, change: ReferenceChange, shown: Reference, image: Image) -> list[ReferenceChange]:

@@ -42,6 +42,8 @@ class Track:
     """Recent (time, x, y, log of size), summed from frame to frame so that merges and edges leave no jumps."""
     bulk_px: float = 0
     """Its box's area; or, for a chain of distant vehicles, about one of theirs."""
+    parted_ms: int = -1
+    """When another object last came out of it."""
     rested_ms: int = 0
     rested_at: Box = Box(0, 0, 0, 0)
 
@@ -93,6 +95,8 @@ class Tracker:
                 parents = [t for t in found if t in expected and _overlap(t, expected[t], box, mask) > 0.4 * mask.sum()]
                 for parent in parents[:1]:  # two that came as one have parted
                     owners[0].born_ms, owners[0].velocity = parent.born_ms, parent.velocity
+                    if box.area > 0.25 * found[parent][0][0].area:
+                        parent.parted_ms = time_ms
                     owners[0].votes, owners[0].path = parent.votes * 0.1, deque(list(parent.path)[-2:])
                 self.tracks += owners
             pieces = _divide(box, mask, owners, expected) if len(owners) > 1 else [mask] * len(owners)
