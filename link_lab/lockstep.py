@@ -44,6 +44,7 @@ class Moment:
     time_ms: int
     source: Image
     edge_map: Array | None
+    """If asked for."""
     uplink_bytes: int
     """So far."""
     sent: bool
@@ -127,6 +128,7 @@ async def _play(
     wanted: Container[int] | None,
     stills: bool,
     with_map: bool,
+    edge_maps: bool,
 ) -> Totals:
     started, stopwatch, loop = time.monotonic(), Stopwatch(), asyncio.get_running_loop()
     session, analog = Session(settings, stills=stills, lockstep=True), settings.mode == "uav"
@@ -142,7 +144,15 @@ async def _play(
         if wanted is None or index in wanted:
             ends = [(r.uav.first_slot + HORIZON_SLOTS) * SLOT_MS + delay_ms for r in requests if r.HasField("uav")]
             due_ms, spent = max([frame.time_ms, *ends]), session.counts["uplink_bytes"]
-            moment = Moment(index, frame.time_ms, frame.rgb, session.sender.labels(), spent, bool(requests), due_ms)
+            moment = Moment(
+                index,
+                frame.time_ms,
+                frame.rgb,
+                session.sender.labels() if edge_maps else None,
+                spent,
+                bool(requests),
+                due_ms,
+            )
         return moment, requests, read()
 
     async with _services(settings) as (hub, to_emulator, to_server):
@@ -209,6 +219,7 @@ def play(
     wanted: Container[int] | None = None,
     stills: bool = False,
     with_map: bool = False,
+    edge_maps: bool = False,
 ) -> Totals:
     """Calls `sink`, in order, for each frame or for the `wanted` ones. Processing takes none of the video's time."""
     local: dict[str, Any] = {
@@ -219,4 +230,6 @@ def play(
         "snapshot_s": 0,
     }
     local["limits"] = settings.limits.model_copy(update={"requests_per_s": 1e9})
-    return asyncio.run(_play(settings.model_copy(update=local), iter(frames), sink, wanted, stills, with_map))
+    return asyncio.run(
+        _play(settings.model_copy(update=local), iter(frames), sink, wanted, stills, with_map, edge_maps)
+    )

@@ -148,7 +148,9 @@ def run(settings: Settings, out: Path, keep_frames: bool = False) -> list[str]:
     _prepare(out, Path(source.name))
     with ExitStack() as stack:
         recorder = _Recorder(settings, out, keep_frames, stack, source.expected_frames)
-        totals = play(settings, source.frames(), recorder, stills=bool(source.pictures), with_map=True)
+        totals = play(
+            settings, source.frames(), recorder, stills=bool(source.pictures), with_map=True, edge_maps=keep_frames
+        )
     figures = _figures(settings, source, totals, recorder.psnr_sum_db / totals.frames, time.monotonic() - started)
     report = Report(f"Semlink on {Path(source.name).name}", out, figures)
     report.words("Summary", summary := _summary(figures))

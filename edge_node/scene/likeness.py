@@ -131,7 +131,9 @@ class Likeness:
             box = target.improved(best, drawn)
             if (better := target.error(drawn := target.drawn(self._sprite, box))) >= error:
                 break
-            error, best = better, box
+            error, best, settled = better, box, better > 0.9 * error
+            if settled:
+                break
         coarse = math.log2(max(1, best.area / self._box.area) * max(1, richness / self._richness / 1.5))
         gain = min(1.2, max(0.0, error - self._fresh_error) + _ERROR_PER_DOUBLING * coarse)
         self._suffered += gain * (track.seen_ms - self._seen_ms) / 1000

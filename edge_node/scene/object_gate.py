@@ -23,6 +23,8 @@ _USUAL_RATE_BYTES_S = 400
 """The figures below are for this rate, and scale with it."""
 _GAP_MS, _NEW_GAP_MS = 270, 160
 """Between messages, since each costs 27 bytes before it says anything."""
+_LOOK_GAP_MS = 1400
+"""Between one object's looks, which take most of the time."""
 _SHAPE_PX, _LOOK_PX, _LOOK_QUALITY = 380, 700, 18
 """For an object that covers 1% of the frame."""
 _FULL_WORTH_SHARE = 0.0025
@@ -150,6 +152,10 @@ class ObjectGate:
         staying = soon.within(scene.grid).area / soon.area if not clipped(shown.drawn_at, scene.grid) else 1
         size = max(1, track.bulk_px / scene.grid.area / _FULL_WORTH_SHARE) ** 0.2
         needs = [_Need(_LOOK, worth * size * staying * value / (_LOOK_COST * price), track)]
+        if now - sent.made_ms < _LOOK_GAP_MS * (allowance.rate_bytes_s / _USUAL_RATE_BYTES_S) ** -0.35 / size * bool(
+            shown.look
+        ):
+            needs = []
         misleads = error > _USELESS_ERROR or (track.parted_ms > sent.made_ms and error > _USELESS_ERROR / 2)
         if misleads and worth * staying > 0.7 and now - sent.made_ms > 250:
             needs = [_Need(_NEW, 1, track)]

@@ -159,11 +159,13 @@ class Tracker:
         for track, start, end, good in zip(tracks, starts, np.split(ends, bounds), np.split(seen, bounds), strict=True):
             if good.sum() >= 3:
                 start, shift = start[good], (end - start)[good]
-                error = np.abs(shift - np.median(shift, 0)).sum(1)
-                near = error <= 2 * np.median(error) + 0.2
-                spread, mean = start[near] - start[near].mean(0), shift[near].mean(0)
-                growth = float(np.clip((spread * (shift[near] - mean)).sum() / ((spread**2).sum() + 30), -0.15, 0.15))
-                x, y = mean + growth * (track.box.centre - start[near].mean(0))
+                error = np.abs(shift - np.sort(shift, 0)[len(shift) // 2]).sum(1)
+                near = error <= 2 * np.sort(error)[len(error) // 2] + 0.2
+                start, shift = start[near], shift[near]
+                middle, mean = start.sum(0) / len(start), shift.sum(0) / len(start)
+                spread = start - middle
+                growth = min(max(float(np.vdot(spread, shift) / (np.vdot(spread, spread) + 30)), -0.15), 0.15)
+                x, y = mean + growth * (track.box.centre - middle)
                 flows[track] = float(x), float(y), math.log1p(growth)
         return flows
 
@@ -290,10 +292,10 @@ def _fit_path(path: Array) -> tuple[tuple[float, float, float], tuple[float, flo
     seconds = path[:, 0] / 1000
 
     def slope(x: Array, y: Array, doubt: float) -> Array:
-        x = x - x.mean()
+        x = x - x.sum() / len(x)
         return x @ y / (x @ x + doubt)
 
-    growth = float(np.clip(slope(seconds, 1 - np.exp(-path[:, 3]), 0.005), -1.5, 1.5))
+    growth = min(max(float(slope(seconds, 1 - np.exp(-path[:, 3]), 0.005)), -1.5), 1.5)
     warped_s = seconds / np.maximum(1 - growth * seconds, 0.25)
     speed = slope(warped_s, path[:, 1:3], 1e-6)
     off_x, off_y = (speed * warped_s.mean() - path[:, 1:3].mean(0)).tolist()

@@ -1,6 +1,6 @@
 """The motion model that both ends run, in integers so that every processor agrees."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -49,8 +49,10 @@ class Box(NamedTuple):
         return Box(self.left - x, self.top - y, self.width + 2 * x, self.height + 2 * y)
 
     def within(self, other: "Box") -> "Box":
-        left, top = max(self.left, other.left), max(self.top, other.top)
-        return Box(left, top, max(0, min(self.right, other.right) - left), max(0, min(self.bottom, other.bottom) - top))
+        (x, y, width, height), (other_x, other_y, across, down) = self, other
+        left, top = max(x, other_x), max(y, other_y)
+        right, bottom = min(x + width, other_x + across), min(y + height, other_y + down)
+        return Box(left, top, max(0, right - left), max(0, bottom - top))
 
     def around(self, other: "Box") -> "Box":
         left, top = min(self.left, other.left), min(self.top, other.top)
@@ -96,23 +98,31 @@ class Motion(NamedTuple):
 
     @property
     def box(self) -> Box:
-        return Box(*(value / POSITION_UNITS for value in self[:4]))
+        return Box(*self[:4]).scaled(1 / POSITION_UNITS, 1 / POSITION_UNITS)
 
     def after(self, elapsed_ms: int) -> "Motion":
         """Steady motion in the world, seen in perspective: size goes as 1 / (1 - growth * t), speed as its square."""
-        distance = min(max(_UNIT - self.growth * elapsed_ms, _UNIT // 4), _UNIT * 8)
-        travel = elapsed_ms * POSITION_UNITS * GROWTH_UNITS // SPEED_UNITS
+        _, _, width, height, speed_x, speed_y, growth = self
+        distance = min(max(_UNIT - growth * elapsed_ms, _UNIT // 4), _UNIT * 8)
+        travel, square = elapsed_ms * POSITION_UNITS * GROWTH_UNITS // SPEED_UNITS, distance * distance
         return self._moved(
-            (_rounded(speed * travel, distance) for speed in self[4:6]),
-            (_rounded(side * _UNIT, distance) for side in self[2:4]),
-            *(_rounded(speed * _UNIT**2, distance**2) for speed in self[4:6]),
-            _rounded(self.growth * _UNIT, distance),
+            _rounded(speed_x * travel, distance),
+            _rounded(speed_y * travel, distance),
+            _rounded(width * _UNIT, distance),
+            _rounded(height * _UNIT, distance),
+            _rounded(speed_x * _UNIT**2, square),
+            _rounded(speed_y * _UNIT**2, square),
+            _rounded(growth * _UNIT, distance),
         )
 
-    def _moved(self, shift: Iterable[int], size: Iterable[int], *rates: int) -> "Motion":
-        (x, y), (width, height) = shift, (min(max(1, side), _LARGEST) for side in size)
+    def _moved(self, x: int, y: int, width: int, height: int, *rates: int) -> "Motion":
+        """Its centre shifted by x and y, with a new size and new rates."""
+        width, height = max(1, width), max(1, height)
         left, top = self.left + x + _rounded(self.width - width, 2), self.top + y + _rounded(self.height - height, 2)
-        return Motion(*(min(max(value, -_LARGEST), _LARGEST) for value in (left, top, width, height, *rates)))
+        values = [left, top, width, height, *rates]
+        if max(map(abs, values)) > _LARGEST:
+            values = [min(max(value, -_LARGEST), _LARGEST) for value in values]
+        return Motion(*values)
 
     def nudged(self, nudge: int) -> "Motion":
         """Corrected by the low 26 bits of `nudge`: one of `_STEPS` for each of x, y, size, both speeds and growth."""
@@ -122,7 +132,7 @@ class Motion(NamedTuple):
             changes.append(steps[index])
         size = (_rounded(side * (GROWTH_UNITS + changes[2]), GROWTH_UNITS) for side in self[2:4])
         return self._moved(
-            changes[:2], size, *(rate + change for rate, change in zip(self[4:], changes[3:], strict=True))
+            *changes[:2], *size, *(rate + change for rate, change in zip(self[4:], changes[3:], strict=True))
         )
 
     def nudge_towards(self, goal: "Motion") -> int:
@@ -130,7 +140,7 @@ class Motion(NamedTuple):
         zoom = GROWTH_UNITS * ((goal.box.area / self.box.area) ** 0.5 - 1)
         changes, nudge = [*shift, zoom, *(to - at for at, to in zip(self[4:], goal[4:], strict=True))], 0
         for steps, change in reversed(list(zip(_STEPS, changes, strict=True))):
-            nudge = nudge * len(steps) + int(np.abs(np.subtract(steps, change)).argmin())
+            nudge = nudge * len(steps) + min((abs(step - change), at) for at, step in enumerate(steps))[1]
         return nudge
 
 

@@ -9,6 +9,8 @@ from link_core.scene.picture_codec import encode_picture
 PERSON, VEHICLE, OTHER = 1, 2, 3
 KIND_NAMES = {PERSON: "person", VEHICLE: "vehicle", OTHER: "other"}
 MAX_LOOK_PX = 2**18
+_PLENTY_QUALITY = 26
+"""Above this, bits are less scarce than time."""
 
 
 def shrink_shape(mask: Mask, area_px: float) -> Mask:
@@ -33,4 +35,5 @@ def encode_look(crop: Image, mask: Mask, area_px: float, quality: int) -> bytes:
     weight = resize(mask.astype(np.float32), crop.shape[1], crop.shape[0]).clip(0, 1)[..., None]
     packed = resize(np.dstack([crop * weight, weight]), width, height).clip(0)
     filled = packed + 0.02 * cv2.GaussianBlur(packed, (0, 0), 1.2) + 1e-4 * packed.mean((0, 1))
-    return encode_picture((filled[..., :3] / (filled[..., 3:] + 1e-12)).round().clip(0, 255).astype(np.uint8), quality)
+    pixels = (filled[..., :3] / (filled[..., 3:] + 1e-12)).round().clip(0, 255).astype(np.uint8)
+    return encode_picture(pixels, quality, hurry=quality > _PLENTY_QUALITY)

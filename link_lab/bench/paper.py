@@ -70,7 +70,7 @@ def _energy(settings: Settings, report: Report, count: int) -> None:
 
 def _denoising_strip(settings: Settings, report: Report, count: int) -> None:
     moments: list[Moment] = []
-    play(settings, islice(Source(settings).frames(), count), moments.append, wanted=range(0, count, 5))
+    play(settings, islice(Source(settings).frames(), count), moments.append, range(0, count, 5), edge_maps=True)
     seen = [(Box(o.left, o.top, o.width, o.height), o.kind, m) for m in moments if m.reply for o in m.reply.objects]
     whole = Box(0, 0, *moments[0].source.shape[1::-1])
     crops = [

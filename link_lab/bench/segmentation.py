@@ -81,7 +81,7 @@ def bench_segmentation(settings: Settings, report: Report, from_frame: int) -> N
         objects = (moment.reply or query_pb2.Frame()).objects
         promptness.add(truth, [Box(item.left, item.top, item.width, item.height) for item in objects], moment.time_ms)
 
-    play(settings, Source(settings).frames(), score)
+    play(settings, Source(settings).frames(), score, edge_maps=True)
     rows = [
         {
             "segmenter": name,
