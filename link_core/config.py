@@ -56,7 +56,7 @@ def _parse_yaml(text: str, origin: str) -> Any:
         root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:  # its text quotes the line, which may hold a password
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{origin}, line {line}: not valid YAML ({error.context or 'check the indents'})") from None
+        raise InputError(f"{origin}, line {line}: not valid YAML (check quotes and indents; use no tabs)") from None
     except (yaml.YAMLError, RecursionError):
         raise InputError(f"{origin}: not valid YAML") from None
     return None if root is None else plain(root, 0)
@@ -87,10 +87,10 @@ def _merge(base: Layer, layer: Mapping[str, Any]) -> Layer:
 
 
 def _without_blanks(layer: Layer) -> Layer:
-    """A key with no value means the default. An unknown one stays, to be reported."""
+    """A setting with no value means its default. An unknown key, or a blank camera or zone, stays to be reported."""
     known = {part for name in setting_names() for part in name.split(".")}
     return {
-        key: _without_blanks(value) if isinstance(value, dict) else value
+        key: _without_blanks(value) if isinstance(value, dict) and key not in ("zones", "cameras") else value
         for key, value in layer.items()
         if value is not None or key not in known
     }

@@ -11,6 +11,8 @@ from link_core.errors import InputError
 
 MAX_TABLE_BYTES = 64 * 2**20
 _HEADER_WITHIN_LINES = 50
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
+"""But not a spreadsheet's error, such as #DIV/0!."""
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -71,7 +73,7 @@ def _rows(
     body = io.StringIO(text.split("\n", header_line)[-1] if text.count("\n") >= header_line else "")
     reader, rows = csv.reader(body, delimiter=delimiter, skipinitialspace=True), []
     for cells in reader:
-        if not "".join(cells).strip() or cells[0].startswith("#") or cells == header:
+        if not "".join(cells).strip() or _COMMENT.match(cells[0]) or cells == header:
             continue
         line = header_line + reader.line_num
         if "".join(cells[len(header) :]).strip():

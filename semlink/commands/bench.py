@@ -37,7 +37,9 @@ def bench(
     codecs: Annotated[str, typer.Option(help="scene: the rivals; empty for none.")] = "av1,h265,h264",
     sweeps: Annotated[str, typer.Option(help="uav: budget, snr, error, or point for the flags as given.")] = "",
     schemes: Annotated[str, typer.Option(help="uav: a choice of schemes in place of all.")] = "",
-    parts: Annotated[str, typer.Option(help="speed: a choice of edge, run, uav, start, queries, streams.")] = "",
+    parts: Annotated[
+        str, typer.Option(help="speed: a choice of edge, run, uav, start, queries, streams, history.")
+    ] = "",
 ) -> None:
     """Measure Semlink against its rivals, on your own footage."""
     from link_core.config import changed

@@ -43,6 +43,8 @@ def test_a_file_as_windows_saves_it_reads_the_same(load):
         ("zones: {a: {kind: privacy, polygon: [[0, 0], [300, 0], [0, 200]]}}", "zones.a.polygon"),
         ("a: &a [*a]", "levels"),
         ("- 1", "key: value"),
+        ("cameras:\n  gate:", "cameras.gate"),
+        ("zones: {a: {kind: , polygon: [[0, 0], [1, 0], [0, 1]]}}", "zones.a.kind"),
     ],
 )
 def test_mistakes_are_named(load, text, message):

@@ -54,6 +54,7 @@ def test_every_format_gives_the_same_route_in_metres(load, name, text):
         ("a.plan", plan([]), "no route"),
         ("a.plan", "{\n nope", "row 2"),
         ("a.csv", CSV + "50,8,nan\n", "row 5.*not a finite"),
+        ("a.csv", CSV + "#N/A,8,3\n", "row 5.*not a finite"),
         ("a.csv", CSV + "95,8,3\n", "row 5.*not a latitude"),
         ("a.waypoints", WAYPOINTS + "4\t0\t3\n", "row 6.*12 values"),
     ],

@@ -1,5 +1,6 @@
 """Real processes under faults, and over time. FAULTS and SOAK_MINUTES make the runs longer."""
 
+import asyncio
 import os
 import sqlite3
 import time
@@ -12,11 +13,13 @@ import numpy as np
 import pytest
 
 import semlink
+from edge_node.service import Uplink
 from link_core import rpc
-from link_core.settings import SecuritySettings
+from link_core.settings import SecuritySettings, Settings
 from link_core.wire.control_pb2 import SetChannelRequest
 from link_core.wire.control_pb2_grpc import ControlServiceStub
 from link_core.wire.uplink_pb2_grpc import UplinkServiceStub, add_UplinkServiceServicer_to_server
+from server_node.store import Store
 from tests.footage import small_clip
 from tests.tools import eventually, free_port
 
@@ -120,3 +123,30 @@ def test_memory_threads_and_sockets_stay_flat(rtsp, start, stack, tmp_path):
         "MB, threads and files of edge, emulator and server, in the second quarter and the last:", early, late, sep="\n"
     )
     assert (late - early <= (0.05 * early + 2)).all()
+
+
+@pytest.mark.skipif("LATENCY" not in os.environ, reason="a measurement, made when LATENCY is set")
+@pytest.mark.parametrize("mode", ["scene", "uav"])
+def test_the_time_from_decoding_a_frame_to_having_it(rtsp, start, stack, tmp_path, mode):
+    rtsp.publish(small_clip())
+    server = start("server", "--listen", "127.0.0.1:0", "--data", tmp_path / "server")
+    channel = start("channel", "--listen", "127.0.0.1:0", "--server", server.address)
+    client, seen_ms = stack.enter_context(semlink.Client(server.address)), {}
+    uplink = Uplink(Settings(source=f"{rtsp.url}/cam", server=channel.address, mode=mode, data=tmp_path / "edge"))
+    born_ms = 1000 * time.time() - uplink._clock_ms()
+
+    def poll():
+        eventually(lambda: client.frame("camera"))
+        while len(seen_ms) < 150:
+            frame = client.frame("camera")
+            seen_ms.setdefault(round(1000 * (frame.time.timestamp() - frame.age_s)), 1000 * time.time())
+            time.sleep(0.005)
+
+    asyncio.run(rpc.until_first_ends(uplink.run(), asyncio.to_thread(poll)))
+    server.process.terminate()
+    server.process.wait()
+    with closing(Store(tmp_path / "server")) as store:
+        epoch_ms = store.progress("camera").epoch_ms
+    delays_ms = [at - (born_ms + evidence - epoch_ms) for evidence, at in seen_ms.items()]
+    print(mode, "median and 95th percentile in ms:", np.percentile(delays_ms, [50, 95]))
+    assert min(delays_ms) > 0

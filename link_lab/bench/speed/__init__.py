@@ -6,7 +6,7 @@ from pathlib import Path
 
 from link_core.errors import InputError
 from link_core.settings import Settings
-from link_lab.bench.speed import load, pipeline, queries
+from link_lab.bench.speed import history, load, pipeline, queries
 from link_lab.bench.speed.rig import Rig
 from link_lab.report import Report
 
@@ -17,6 +17,7 @@ PARTS = {
     "start": ("Start-up", queries.start_up),
     "queries": ("One frame through each interface", queries.interfaces),
     "streams": ("Many streams on one server", load.streams),
+    "history": ("A frame from a long history, at 5 kbit/s", history.seeking),
 }
 
 
