@@ -63,7 +63,7 @@ def _f_measure(net: nn.Module, collage: Collage) -> float:
         found = net(*(torch.tensor(image[None]) for image in (frame, reference)))[0][0, 0].numpy() > 0
         found, truth = found[labels != UNSCORED], labels[labels != UNSCORED] > 0
         both, total = both + (found & truth).sum(), total + found.sum() + truth.sum()
-    return 2 * both / max(1, total)
+    return float(2 * both / max(1, total))
 
 
 @torch.no_grad()
