@@ -42,7 +42,7 @@ class SceneSender(Sender):
         self.mirror = Mirror()
         self._object_gate, self._voi_gate = ObjectGate(settings.scene), VoiGate(settings.scene)
         self._view: tuple[Background, Painter] | None = None
-        self._tracker, self._crowd = Tracker(), Crowd()
+        self._tracker, self._crowd = Tracker(not settings.scene.appearance), Crowd()
         self._parked: set[int] = set()
         self._map: Array = np.zeros((1, 1), np.uint8)
         self._mapped_ms = self._frame_ms = -(10**9)
@@ -106,7 +106,7 @@ class SceneSender(Sender):
             restless = self._view is not None and now - self._view[0].born_ms < 2000
             background = Background(frame, small, self._settings.appearance)
             self._view = background, Painter(background, restless)
-            self._tracker, self._parked = Tracker(), set()
+            self._tracker, self._parked = Tracker(not self._settings.appearance), set()
         background = self._view[0]
         self._map = labels = self._labels(small, background.image)
         self._tracker.update(labels, picture, now, self.mirror.scene.objects)

@@ -9,13 +9,13 @@ from functools import reduce
 import cv2
 import numpy as np
 
+from edge_node.scene.blobs import find_blobs, tight
 from link_core.arrays import Array, Mask
 from link_core.camera_motion import follow
 from link_core.scene.motion import Box, Motion
 from link_core.scene.sprite import VEHICLE
 
 MAX_TRACKS = 60
-_LEAST_PX = 14
 _COAST_MS = 300
 _SHARE_AFTER_MS = 400
 _ONE_BYTE_IDS = 63
@@ -77,7 +77,9 @@ def clipped(box: Box, grid: Box) -> bool:
 
 
 class Tracker:
-    def __init__(self) -> None:
+    def __init__(self, part_vehicles: bool) -> None:
+        """A look can show a queue of vehicles as one object. A bare shape cannot, and needs `part_vehicles`."""
+        self._part_vehicles = part_vehicles
         self.tracks: list[Track] = []
         self._grey: Array | None = None
         self._last_identity = self._time_ms = 0
@@ -88,7 +90,7 @@ class Tracker:
         found: dict[Track, list[tuple[Box, Mask]]] = {}
         shared: set[Track] = set()
         expected = {track: track.expected(time_ms) for track in self.tracks}
-        for box, mask in _blobs(labels):
+        for box, mask in find_blobs(labels, self._part_vehicles)[: 2 * MAX_TRACKS]:
             owners = _owners(box, mask, expected, found)
             if not owners and len(self.tracks) < MAX_TRACKS:
                 owners = [Track(self._new_identity(taken), box, mask, time_ms, time_ms)]
@@ -174,23 +176,6 @@ def _core(box: Box, grid: Box) -> tuple[slice, slice]:
     return box.grown(-box.width / 4, -box.height / 4).within(grid).slices()
 
 
-def _blobs(labels: Array) -> list[tuple[Box, Mask]]:
-    """Largest first."""
-    if not labels.any():
-        return []
-    outlines, _ = cv2.findContours(labels, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    blobs = []
-    for outline in outlines:
-        box = Box(*cv2.boundingRect(outline))
-        if box.area >= _LEAST_PX:
-            filled = np.zeros(labels[box.slices()].shape, np.uint8)
-            cv2.drawContours(filled, [outline], 0, 1, cv2.FILLED, offset=(-int(box.left), -int(box.top)))
-            mask = (filled > 0) & (labels[box.slices()] > 0)
-            if np.count_nonzero(mask) >= _LEAST_PX:
-                blobs.append((box, mask))
-    return sorted(blobs, key=lambda blob: -blob[0].area)[: 2 * MAX_TRACKS]
-
-
 def _overlap(track: Track, there: Box, box: Box, mask: Mask) -> int:
     return int(np.count_nonzero(placed(track.mask, there, box) & mask)) if there.within(box).area else 0
 
@@ -247,8 +232,7 @@ def _joined(pieces: list[tuple[Box, Mask]]) -> tuple[Box, Mask]:
     if len(pieces) > 1:
         whole = reduce(Box.around, (box for box, _ in pieces))
         mask = np.any([placed(piece, box, whole) for box, piece in pieces], 0)
-    tight = Box(*cv2.boundingRect(mask.view(np.uint8)))
-    return tight._replace(left=whole.left + tight.left, top=whole.top + tight.top), mask[tight.slices()].copy()
+    return tight(whole, mask)
 
 
 def _advance(
