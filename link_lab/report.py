@@ -78,8 +78,8 @@ class Report:
         from matplotlib.figure import Figure
         from matplotlib.ticker import FuncFormatter
 
-        figure = Figure(figsize=(7.5, 3.6))
-        figure.subplots_adjust(0.1, 0.14, 0.98, 0.96)
+        figure = Figure(figsize=(8.5, 3.6))
+        figure.subplots_adjust(0.09, 0.14, 0.78, 0.96)
         axes = figure.subplots()
         for label, (x, y) in curves.items():
             axes.plot(x, y, marker="o" if len(x) < 20 else None, label=label)
@@ -87,7 +87,7 @@ class Report:
         for axis in log:
             getattr(axes, f"{axis}axis").set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.grid(alpha=0.3, which="both")
-        axes.legend(fontsize=8)
+        axes.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         figure.savefig(self.folder / f"{name}.png", dpi=110)
         self._parts.append(
             {"heading": heading, "image": _data_url("image/png", (self.folder / f"{name}.png").read_bytes())}

@@ -48,8 +48,8 @@ class State:
         return State(self.hello, receiver, time_ms, time_ms if vouches else self.evidence_ms, request.camera_lost)
 
     def shown_ms(self, time_ms: int) -> int:
-        """Prediction stops when news is overdue."""
-        return min(time_ms, self.evidence_ms + self.hello.stale_after_ms)
+        """Prediction stops when news is overdue, or where the camera was lost."""
+        return min(time_ms, self.evidence_ms + (0 if self.camera_lost else self.hello.stale_after_ms))
 
     def health(self, time_ms: int) -> "query_pb2.Health.ValueType":
         if time_ms - self.heard_ms > self.hello.stale_after_ms:
