@@ -45,6 +45,8 @@ def choose_levels(energy: Array, rungs: Array, capacity: int) -> Array:
 
 def fill_rates(levels: Array, rungs: Array, capacity: int) -> Array:
     """The rates for `levels`, with what is left of `capacity` shared evenly. Both ends derive this."""
-    count = max(1, len(levels))
-    each, extra = divmod(capacity - int(rungs[levels].sum()), count)
-    return np.clip(rungs[levels] + each + (np.arange(len(levels)) < extra), 0, TEXTURE_SYMBOLS)
+    rates = rungs[levels]
+    while (left := capacity - int(rates.sum())) and (free := rates < TEXTURE_SYMBOLS if left > 0 else rates > 0).any():
+        each, extra = divmod(left, count := int(free.sum()))
+        rates[free] = np.clip(rates[free] + each + (np.arange(count) < extra), 0, TEXTURE_SYMBOLS)
+    return rates

@@ -7,6 +7,7 @@ from edge_node.uav.encoder import Encoder
 from edge_node.uav.slot_scheduler import RULES, Forecast, proportional_shares, schedule
 from link_core.arrays import resize
 from link_core.uav.layout import picture_budget, read_part, slot_symbols
+from link_core.uav.rates import fill_rates, ladder
 from link_models.catalogue import find_model
 from tests.footage import street
 
@@ -51,3 +52,14 @@ def test_the_papers_shares_follow_capacity():
     shares = dict(proportional_shares(sure(snr_db), 8192))
     assert sum(shares.values()) == 8192
     assert shares[0] / shares[1] == pytest.approx(np.log2(101) / np.log2(11), rel=0.002)
+
+
+@given(
+    st.lists(st.integers(0, 4), max_size=20).map(lambda levels: np.array(levels, int)),
+    st.integers(0, 248),
+    st.integers(0, 6000),
+)
+def test_the_receiver_finds_the_senders_rates_from_their_sum(levels, mean_rate, capacity):
+    rates = fill_rates(levels, ladder(mean_rate), capacity)
+    assert rates.sum() == min(capacity, 248 * len(levels))
+    assert np.array_equal(fill_rates(levels, ladder(mean_rate), int(rates.sum())), rates)
