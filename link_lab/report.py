@@ -59,7 +59,8 @@ class Report:
 
     def table(self, name: str, heading: str, rows: Sequence[Row], note: str = "") -> None:
         """Prints it too."""
-        self.figures[name] = list(rows)
+        rows = [{key: None if value != value else value for key, value in row.items()} for row in rows]  # NaN
+        self.figures[name] = rows
         columns = list(dict.fromkeys(column for row in rows for column in row))
         cells = [columns, *([_shown(row.get(column)) for column in columns] for row in rows)]
         self._parts.append({"heading": heading, "cells": cells, "note": note})

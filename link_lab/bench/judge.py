@@ -26,6 +26,8 @@ _MEAN, _SPREAD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225]
 
 @dataclass(frozen=True)
 class Score:
+    """F1 is NaN where the detector finds nothing in either picture."""
+
     f1: float
     object_psnr_db: float
     psnr_db: float
@@ -93,5 +95,5 @@ class Judge:
             inside_db += [psnr_db(original[inside], result[inside])] if inside.any() else []
             whole_db.append(psnr_db(original, result))
         return Score(
-            2 * matched / total if total else 1.0, float(np.mean(inside_db or whole_db)), float(np.mean(whole_db))
+            2 * matched / total if total else np.nan, float(np.mean(inside_db or whole_db)), float(np.mean(whole_db))
         )

@@ -21,6 +21,8 @@ from link_lab.report import Report
 def usable_kbps(points: Sequence[tuple[float, float]]) -> str:
     """Where (rate, F1) first reaches the usable level, interpolated on the logarithm of the rate."""
     points = sorted(points)
+    if any(np.isnan(f1) for _, f1 in points):
+        return "the detector finds nothing"
     for index, (kbps, f1) in enumerate(points):
         if f1 >= USABLE_F1:
             if not index:
@@ -35,7 +37,7 @@ def _film(clip: Clip, kbps: float, name: str, rival: Coded, path: Path) -> None:
     with VideoWriter(path) as video:
 
         def write(moment: Moment) -> None:
-            rows = [("source", moment.source), (f"Semlink {kbps:.1f} kbit/s", moment.shown)]
+            rows = [("source", moment.source), (f"Semlink, within {kbps:.1f} kbit/s", moment.shown)]
             video.write(
                 side_by_side([*rows, (f"{name.upper()} {rival.kbps:.1f} kbit/s", next(theirs))]), moment.time_ms
             )

@@ -128,5 +128,5 @@ class Rival:
         for count, share in _RACE:
             sample = clip.judged[: math.ceil(share * len(clip.judged))]
             scores = {coded: judge.score(clip.originals, coded.judged(), sample) for coded in field[:count]}
-            field = sorted(scores, key=lambda coded: (-scores[coded].f1, -scores[coded].object_psnr_db))
+            field = sorted(scores, key=lambda coded: (-np.nan_to_num(scores[coded].f1), -scores[coded].object_psnr_db))
         return (field[0], scores[field[0]]) if field else None
