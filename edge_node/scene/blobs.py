@@ -38,7 +38,7 @@ def _lumps(box: Box, mask: Mask) -> list[Blob]:
 
 def find_blobs(labels: Array, part_vehicles: bool) -> list[Blob]:
     """Largest first. With `part_vehicles`, a queue of vehicles is cut at its necks."""
-    blobs = []
+    blobs: list[Blob] = []
     for outline in cv2.findContours(labels, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
         box = Box(*cv2.boundingRect(outline))
         if box.area >= _LEAST_PX:

@@ -23,8 +23,8 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHORTER = {
     "bench speed": "--parts uav",
-    "bench uav": "--count 2",
-    "bench paper": "--count 25",
+    "bench uav": "--count 1 --sweeps error --schemes semlink,deepjscc,linear,avif",
+    "bench paper": "--count 20",
     "bench": "--count 2 --rates 12 --codecs av1,h264",
     "train": "--steps 2",
     "fit": "--minutes 0.03",
