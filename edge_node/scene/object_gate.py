@@ -25,6 +25,10 @@ _GAP_MS, _NEW_GAP_MS = 270, 160
 """Between messages, since each costs 27 bytes before it says anything."""
 _LOOK_GAP_MS = 1400
 """Between one object's looks, which take most of the time."""
+_AMPLE_RATE_BYTES_S = 5000
+"""Above this, looks come as often as the bits allow."""
+_FAREWELL_MS = 1900
+"""An object that left out of sight is reported with the next message, or in place of a heartbeat."""
 _SHAPE_PX, _LOOK_PX, _LOOK_QUALITY = 380, 700, 18
 """For an object that covers 1% of the frame."""
 _FULL_WORTH_SHARE = 0.0025
@@ -98,7 +102,8 @@ class ObjectGate:
         richness *= float(np.interp(allowance.seconds, (0, 1.5, 8), (0.7, 1, 1.3)))
         needs = [need for track in tracks for need in self._needs(track, scene, view, now, allowance, richness)]
         haunting = any(scene.objects[identity].box_at(now).within(grid).area > 0.001 * grid.area for identity in gone)
-        if not (riding or haunting or any(need.excess >= 1 for need in needs)):
+        overdue = gone and now - self._message_ms >= _FAREWELL_MS
+        if not (riding or haunting or overdue or any(need.excess >= 1 for need in needs)):
             return None
 
         parts: dict[int, SceneUpdate] = {}
@@ -152,9 +157,9 @@ class ObjectGate:
         staying = soon.within(scene.grid).area / soon.area if not clipped(shown.drawn_at, scene.grid) else 1
         size = max(1, track.bulk_px / scene.grid.area / _FULL_WORTH_SHARE) ** 0.2
         needs = [_Need(_LOOK, worth * size * staying * value / (_LOOK_COST * price), track)]
-        if now - sent.made_ms < _LOOK_GAP_MS * (allowance.rate_bytes_s / _USUAL_RATE_BYTES_S) ** -0.35 / size * bool(
-            shown.look
-        ):
+        rate = allowance.rate_bytes_s
+        gap_ms = _LOOK_GAP_MS * (rate / _USUAL_RATE_BYTES_S) ** -0.35 / size * min(1, _AMPLE_RATE_BYTES_S / rate)
+        if shown.look and now - sent.made_ms < gap_ms:
             needs = []
         misleads = error > _USELESS_ERROR or (track.parted_ms > sent.made_ms and error > _USELESS_ERROR / 2)
         if misleads and worth * staying > 0.7 and now - sent.made_ms > 250:

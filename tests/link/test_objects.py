@@ -38,6 +38,7 @@ def test_zone_entries_are_counted_once(pair):
     link.play([street()] * 15, 200)
     for _ in range(3):
         link.play(with_person(street(), x, 200) for x in range(335, -65, -8))
+    link.play([street()] * 10, 200)
     link.stream.tend(link.now_ms)
     events = [event.type for event in link.hub.store.events("camera", 0, 2**50) if event.kind]
     assert events == ["appeared", "entered_zone", "left"] * 3

@@ -71,7 +71,7 @@ def test_the_live_picture_returns_first_and_then_the_history_fills_in(pair, outa
 def test_the_spool_is_bounded_and_counts_what_it_drops(pair):
     link = pair(max_kbps=400, spool_mb=0.1)
     link.session.disconnect()
-    link.play(campus()[:100])
+    link.play(campus()[:150])
     assert link.spool.dropped
     assert link.spool._db.execute("SELECT sum(length(request)) FROM updates").fetchone()[0] < 100_000
 
