@@ -83,10 +83,11 @@ def test_a_person_who_stands_still_stays(link):
         assert worst_patch(link.shown(), standing) < 45 or link.time_ms < 10_000
 
 
-def test_a_swaying_camera_makes_no_objects_and_costs_little(link):
+def test_a_swaying_camera_makes_no_objects_and_is_followed_within_the_budget(link):
     link.play(noisy(shifted(3 * np.sin(step / 3), 2 * np.sin(step / 5)), step) for step in range(160))
     assert not link.picture().objects
-    assert link.kbps(since_ms=16_000) < 2
+    assert psnr_db(link.shown(), shifted(3 * np.sin(159 / 3), 2 * np.sin(159 / 5))) > 22
+    assert link.kbps(since_ms=16_000) < 5
 
 
 def test_a_drifting_camera_is_followed(link):
@@ -104,13 +105,18 @@ def test_a_new_view_or_size_replaces_the_old(link, size):
 
 
 def test_a_crowd_degrades_to_coarse_pixels_and_never_to_an_empty_street(link):
+    gains_db, shown_shares = [], []
     for step in range(50):
         image = street()
         for person in range(70):
             x = (person * 47 + step * (person % 5 - 2) * 2) % 320
             image = with_person(image, x, 50 + person * 13 % 170, (person * 40 % 255, 30, 255 - person * 3))
         link.step(image)
-    assert psnr_db(link.shown(), image) > psnr_db(street(), image) + 1.5
+        crowd, shown = (cv2.absdiff(picture, street()).max(2) > 30 for picture in (image, link.shown()))
+        gains_db.append(psnr_db(link.shown(), image) - psnr_db(street(), image))
+        shown_shares.append(shown[crowd].mean())
+    assert min(shown_shares[3:]) > 0.4
+    assert max(gains_db[25:]) > 4  # each time it is refreshed
 
 
 def test_what_the_segmenter_ignores_is_still_shown_in_the_end(pair):
