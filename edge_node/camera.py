@@ -1,9 +1,10 @@
-"""Plays a source in real time on its own thread, and offers only its newest frame."""
+"""Plays a source in real time on its own thread, and drops the frames that the edge falls behind on."""
 
 import asyncio
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 
@@ -15,15 +16,17 @@ from link_core.settings import Settings
 log = logging.getLogger(__name__)
 _MAX_BACKOFF_S = 2.0
 _MAX_LAG_MS = 400
+_PATIENCE_MS, _MAX_WAITING = 350, 12
+"""In scene mode a few frames are dear and most are nearly free, so a short queue empties again."""
 
 
 class Camera:
     def __init__(self, settings: Settings, clock_ms: Callable[[], int]) -> None:
         self.source, self._settings, self._clock_ms = Source(settings), settings, clock_ms
-        self.dropped_frames = 0
+        self.dropped_frames, self._patience_ms = 0, _PATIENCE_MS * (settings.mode == "scene")
         self.ended = self.failed = False
         self._error: Exception | None = None
-        self._newest: Frame | None = None
+        self._waiting: deque[Frame] = deque()
         self._arrived, self._stop = asyncio.Event(), threading.Event()
 
     def start(self) -> None:
@@ -43,13 +46,15 @@ class Camera:
             if self._error is not None:
                 raise self._error from None
             self.ended = not self._thread.is_alive() and not self._arrived.is_set()
-        self._arrived.clear()
-        frame, self._newest = self._newest, None
-        return frame
+        if len(self._waiting) <= 1:
+            self._arrived.clear()
+        return self._waiting.popleft() if self._waiting else None
 
     def _offer(self, frame: Frame) -> None:
-        self.dropped_frames += self._newest is not None
-        self._newest = frame
+        self._waiting.append(frame)
+        while frame.time_ms - self._waiting[0].time_ms > self._patience_ms or len(self._waiting) > _MAX_WAITING:
+            self._waiting.popleft()
+            self.dropped_frames += 1
         self._arrived.set()
 
     def _play(self) -> None:

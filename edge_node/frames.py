@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from functools import cached_property
 
-from link_core.arrays import Image, resize
+from link_core.arrays import Image, fit_area, resize
 from link_core.limits import check_frame_size
+
+GRID_PX = 384 * 288
 
 
 class Frame:
@@ -20,3 +22,9 @@ class Frame:
     @cached_property
     def rgb(self) -> Image:
         return self.scaled(self.width, self.height)
+
+    @cached_property
+    def small(self) -> Image:
+        """On the grid that maps are made on."""
+        size = fit_area(self.width, self.height, GRID_PX)
+        return self.rgb if size == (self.width, self.height) else self.scaled(*size)

@@ -46,6 +46,7 @@ class Zone(Section):
 
 class SceneSettings(Section):
     appearance: bool = True
+    video: Literal["auto", "always", "never"] = "auto"
     segment_fps: float = Field(default=15.0, ge=1, le=1000)
     gate: Literal["object", "paper"] = "object"
     map_codec: Literal["compact", "jpeg"] = "compact"

@@ -71,16 +71,52 @@ class Totals:
     zone_counts: list[pb.ZoneCount]
 
 
+@dataclass(frozen=True)
+class _Asked:
+    sink: Callable[[Moment], None]
+    wanted: Container[int] | None
+    stills: bool
+    with_map: bool
+    edge_maps: bool
+
+
+class _Edge:
+    """The edge's work on one frame, timed. It runs on a thread of its own."""
+
+    def __init__(self, settings: Settings, frames: Iterator[Frame], asked: _Asked) -> None:
+        self.session, self.stopwatch = Session(settings, stills=asked.stills, lockstep=True), Stopwatch()
+        self.read: Callable[[], Frame | None] = self.stopwatch.timed("edge", lambda: next(frames, None))
+        self._asked, self._delay_ms = asked, math.ceil(Link(settings, Traffic()).one_way_ms)
+
+    def work(
+        self, index: int, frame: Frame, heard: list[tuple[PublishResponse, int]]
+    ) -> tuple[Moment | None, list[PublishRequest], Frame | None]:
+        """Also reads the next frame."""
+        session, moment = self.session, None
+        for response, heard_ms in heard:
+            self.stopwatch.timed("edge", session.hear)(response, heard_ms)
+        requests = self.stopwatch.timed("edge", session.step)(frame)
+        if self._asked.wanted is None or index in self._asked.wanted:
+            ends = [
+                (r.uav.first_slot + HORIZON_SLOTS) * SLOT_MS + self._delay_ms for r in requests if r.HasField("uav")
+            ]
+            labels, spent = session.sender.labels() if self._asked.edge_maps else None, session.counts["uplink_bytes"]
+            moment = Moment(index, frame.time_ms, frame.rgb, labels, spent, bool(requests), max([frame.time_ms, *ends]))
+        return moment, requests, self.read()
+
+
 class _Driver:
     """Stands where the edge's own network loop would, and where a viewer would."""
 
-    def __init__(
-        self, settings: Settings, session: Session, call: Any, query: Any, stills: bool, with_map: bool
-    ) -> None:
-        self._session, self._call, self._query, self._stills = session, call, query, stills
-        self._request = pb.GetFrameRequest(stream=settings.stream, encoding=pb.ENCODING_RAW, with_map=with_map)
+    def __init__(self, settings: Settings, session: Session, call: Any, query: Any, asked: _Asked) -> None:
+        self._session, self._call, self._query, self._sink = session, call, query, asked.sink
+        self._stills = asked.stills and settings.mode == "uav"
+        self._request = pb.GetFrameRequest(stream=settings.stream, encoding=pb.ENCODING_RAW, with_map=asked.with_map)
         self._epoch_ms = 0
         self.heard: list[tuple[PublishResponse, int]] = []
+        self.moments: deque[Moment] = deque()
+        self.sunk: deque[asyncio.Future[None]] = deque()
+        self.writer = ThreadPoolExecutor(1)
 
     async def greet(self) -> None:
         await self._call.write(self._session.hello(0))
@@ -93,7 +129,19 @@ class _Driver:
         while not (response := await self._call.read()).HasField("tick"):
             self.heard.append((response, time_ms))
 
-    async def look(self, moment: Moment) -> None:
+    async def show(self, until_ms: float, ticked_ms: int = -1) -> None:
+        """Looks at the moments that are due, and hands on those that are next in order."""
+        due = (moment for moment in self.moments if moment.reply is None and moment.due_ms <= until_ms)
+        for moment in sorted(due, key=lambda moment: moment.due_ms):
+            if moment.due_ms != ticked_ms:
+                await self.tick(moment.due_ms)
+            await self._look(moment)
+        while self.moments and self.moments[0].reply is not None:
+            self.sunk.append(asyncio.wrap_future(self.writer.submit(self._sink, self.moments.popleft())))
+        while len(self.sunk) > _MAX_BACKLOG or (self.sunk and self.sunk[0].done()):
+            await self.sunk.popleft()
+
+    async def _look(self, moment: Moment) -> None:
         self._request.time_ms = self._epoch_ms + moment.time_ms
         try:
             frame = (await self._query.GetFrame(self._request)).frame
@@ -121,77 +169,37 @@ async def _services(settings: Settings) -> AsyncIterator[tuple[Any, Any, Any]]:
         yield server.hub, channels[0], channels[1]
 
 
-async def _play(
-    settings: Settings,
-    frames: Iterator[Frame],
-    sink: Callable[[Moment], None],
-    wanted: Container[int] | None,
-    stills: bool,
-    with_map: bool,
-    edge_maps: bool,
-) -> Totals:
-    started, stopwatch, loop = time.monotonic(), Stopwatch(), asyncio.get_running_loop()
-    session, analog = Session(settings, stills=stills, lockstep=True), settings.mode == "uav"
-    delay_ms = math.ceil(Link(settings, Traffic()).one_way_ms)
-    read = stopwatch.timed("edge", lambda: next(frames, None))
+async def _drive(edge: _Edge, driver: _Driver, analog: bool) -> tuple[int, int]:
+    """Returns the number of frames, and their duration in milliseconds."""
+    with ThreadPoolExecutor(1) as worker:
+        frame, count, time_ms, step_ms = await asyncio.wrap_future(worker.submit(edge.read)), 0, 0, 100
+        while frame is not None:
+            if analog:  # its forecast needs the channel's latest, and its pictures fall due between frames
+                await driver.show(time_ms, time_ms)
+                await driver.show(frame.time_ms)
+                await driver.tick(frame.time_ms)
+            heard, driver.heard = driver.heard, []
+            working = asyncio.wrap_future(worker.submit(edge.work, count, frame, heard))
+            await driver.show(time_ms, time_ms)  # the frame before, while the edge works on this one
+            step_ms, time_ms = frame.time_ms - time_ms or step_ms, frame.time_ms
+            moment, requests, frame = await working
+            await driver.tick(time_ms, requests)
+            driver.moments.extend([moment] if moment else [])
+            count += 1
+    await driver.show(math.inf, time_ms)
+    await asyncio.gather(*driver.sunk)
+    return count, time_ms + step_ms
 
-    def work(
-        index: int, frame: Frame, heard: list[tuple[PublishResponse, int]]
-    ) -> tuple[Moment | None, list[PublishRequest], Frame | None]:
-        for response, heard_ms in heard:
-            stopwatch.timed("edge", session.hear)(response, heard_ms)
-        requests, moment = stopwatch.timed("edge", session.step)(frame), None
-        if wanted is None or index in wanted:
-            ends = [(r.uav.first_slot + HORIZON_SLOTS) * SLOT_MS + delay_ms for r in requests if r.HasField("uav")]
-            due_ms, spent = max([frame.time_ms, *ends]), session.counts["uplink_bytes"]
-            moment = Moment(
-                index,
-                frame.time_ms,
-                frame.rgb,
-                session.sender.labels() if edge_maps else None,
-                spent,
-                bool(requests),
-                due_ms,
-            )
-        return moment, requests, read()
 
+async def _play(settings: Settings, frames: Iterator[Frame], asked: _Asked) -> Totals:
+    started, edge = time.monotonic(), _Edge(settings, frames, asked)
     async with _services(settings) as (hub, to_emulator, to_server):
         query, call = QueryServiceStub(to_server), UplinkServiceStub(to_emulator).Publish()
-        driver = _Driver(settings, session, call, query, stills and analog, with_map)
-        moments: deque[Moment] = deque()
-        sunk: deque[asyncio.Future[None]] = deque()
-
-        async def show(until_ms: float, ticked_ms: int = -1) -> None:
-            for moment in sorted(
-                (m for m in moments if m.reply is None and m.due_ms <= until_ms), key=lambda m: m.due_ms
-            ):
-                if moment.due_ms != ticked_ms:
-                    await driver.tick(moment.due_ms)
-                await driver.look(moment)
-            while moments and moments[0].reply is not None:
-                sunk.append(loop.run_in_executor(writer, sink, moments.popleft()))
-            while len(sunk) > _MAX_BACKLOG or (sunk and sunk[0].done()):
-                await sunk.popleft()
-
-        with ThreadPoolExecutor(1) as edge, ThreadPoolExecutor(1) as writer:
+        driver = _Driver(settings, edge.session, call, query, asked)
+        with driver.writer:
             try:
                 await driver.greet()
-                frame, count, time_ms, step_ms = await loop.run_in_executor(edge, read), 0, 0, 100
-                while frame is not None:
-                    if analog:  # its forecast needs the channel's latest, and its pictures fall due between frames
-                        await show(time_ms, time_ms)
-                        await show(frame.time_ms)
-                        await driver.tick(frame.time_ms)
-                    heard, driver.heard = driver.heard, []
-                    working = loop.run_in_executor(edge, work, count, frame, heard)
-                    await show(time_ms, time_ms)  # the frame before, while the edge works on this one
-                    step_ms, time_ms = frame.time_ms - time_ms or step_ms, frame.time_ms
-                    moment, requests, frame = await working
-                    await driver.tick(time_ms, requests)
-                    moments.extend([moment] if moment else [])
-                    count += 1
-                await show(math.inf, time_ms)
-                await asyncio.gather(*sunk)
+                count, duration_ms = await _drive(edge, driver, settings.mode == "uav")
                 (traffic,) = (await ControlServiceStub(to_emulator).SetChannel(SetChannelRequest())).traffic
             except grpc.aio.AioRpcError as failure:
                 raise rpc.error_from(failure, "the services") from None
@@ -201,10 +209,10 @@ async def _play(
         stream.tend(0)
         return Totals(
             count,
-            (time_ms + step_ms) / 1000,
+            duration_ms / 1000,
             time.monotonic() - started,
-            session.counts["updates_sent"],
-            1000 * stopwatch.seconds["edge"] / count,
+            edge.session.counts["updates_sent"],
+            1000 * edge.stopwatch.seconds["edge"] / count,
             1000 * sum(stream.stopwatch.seconds.values()) / count,
             hub.shelf.device,
             traffic,
@@ -231,5 +239,5 @@ def play(
     }
     local["limits"] = settings.limits.model_copy(update={"requests_per_s": 1e9})
     return asyncio.run(
-        _play(settings.model_copy(update=local), iter(frames), sink, wanted, stills, with_map, edge_maps)
+        _play(settings.model_copy(update=local), iter(frames), _Asked(sink, wanted, stills, with_map, edge_maps))
     )

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+import cv2
 import numpy as np
 
-from link_core.arrays import Array, Image, Mask, resize
+from link_core.arrays import Array, Image, Mask
 from link_core.scene.sprite import soft_shape
+from link_models.look_code import LEVELS
 
 Sampler = Literal["ddim", "ancestral"]
 Denoiser = Callable[[Array, Array, Array, Array], list[Array]]
@@ -21,14 +23,22 @@ ALPHA_BAR = np.cumprod(1 - np.linspace(1e-4, 0.02, TIMESTEPS))
 """Eq. 12, for the linear variance schedule."""
 MARGIN = 1 / 6
 """How far a crop reaches past each side of the box, as a share of the box."""
-TALL, SQUARE, WIDE = (40, 80), (56, 56), (64, 48)
+SMALL, LARGE = 64, 96
+"""The sides of a crop. Every box is stretched to a square."""
 PLANES, TRAITS = 7, 6
 
 
-def crop_size(box_width: float, box_height: float, large: bool) -> tuple[int, int]:
-    aspect = box_width / box_height
-    width, height = TALL if aspect < 0.7 else SQUARE if aspect < 1.2 else WIDE
-    return (width * 2, height * 2) if large else (width, height)
+def traits_of(kind: int, aspect: float, level: float | None) -> Array:
+    """What the networks are told of an object: its class, its box's shape, and its look's level if it has one."""
+    traits = np.zeros(TRAITS, np.float32)
+    traits[kind - 1], traits[3] = 1, np.clip(np.log(aspect), -2, 2)
+    if level is not None:
+        traits[4:] = 1, 2 * level / (LEVELS - 1) - 1
+    return traits
+
+
+def crop_cover(shape: Mask, side: int) -> Array:
+    return np.pad(soft_shape(shape, side * 3 // 4, side * 3 // 4), side // 8)[None]
 
 
 def to_signal(image: Array) -> Array:
@@ -48,19 +58,15 @@ class Condition:
     traits: Array
 
     @staticmethod
-    def of(backdrop: Image, shape: Mask, kind: int, look: Image | None, look_bytes: int) -> "Condition":
-        height, width = backdrop.shape[:2]
-        inner = width * 3 // 4, height * 3 // 4
-        border = ((height // 8,) * 2, (width // 8,) * 2)
-        cover = np.pad(soft_shape(shape, *inner), border)[None]
-        reference, paint = to_signal(backdrop), np.zeros((3, height, width), np.float32)
-        traits = np.zeros(TRAITS, np.float32)
-        traits[kind - 1] = 1
-        if look is not None:
-            paint = to_signal(np.pad(resize(look, *inner), (*border, (0, 0)), "edge"))
-            area = inner[0] * inner[1]
-            traits[3:] = 1, np.log(look[..., 0].size / area) / 2 + 0.5, np.log(look_bytes / area) / 2 + 1.5
-        return Condition(np.concatenate([paint * cover + reference * (1 - cover), reference, cover]), traits)
+    def of(backdrop: Image, shape: Mask, paint: Array | None, traits: Array) -> "Condition":
+        """`paint` is the look, as [RGB, y, x] over the box."""
+        side, reference = len(backdrop), to_signal(backdrop)
+        cover, layer = crop_cover(shape, side), np.zeros_like(reference)
+        if paint is not None:
+            layer[:, side // 8 : -side // 8, side // 8 : -side // 8] = [
+                cv2.resize(plane, (side * 3 // 4,) * 2) for plane in paint
+            ]
+        return Condition(np.concatenate([layer * cover + reference * (1 - cover), reference, cover]), traits)
 
     def without_map(self) -> "Condition":
         """The null label of eq. 17: only the reference is left."""

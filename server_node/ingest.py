@@ -55,5 +55,13 @@ class Ingest:
             if request.HasField("tick"):
                 stream.tick(request)
                 await context.write(PublishResponse(tick=request.tick))
-            elif ack := await work(self._workers, receive, request, wall_ms()):
+                continue
+            # Handing a request to a thread costs more than applying a small one.
+            now = wall_ms()
+            ack = (
+                receive(request, now)
+                if stream.is_quick(request, now)
+                else await work(self._workers, receive, request, now)
+            )
+            if ack:
                 await context.write(PublishResponse(ack=ack))

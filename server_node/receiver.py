@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from link_core.arrays import Array, Image
+from link_core.scene.motion import Box
 from link_core.wire.query_pb2 import Horizon, ObjectBox
 from link_core.wire.uplink_pb2 import Hello, PublishRequest
 from server_node.shelf import Shelf
 
-Sighting = tuple[str, float, float]
-"""An object's class, and its centre as shares of the picture's width and height."""
+Sighting = tuple[str, Callable[[], Box]]
+"""An object's class, and what works out its box as shares of the picture's width and height."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Receiver(ABC):
     """Immutable, so that rendering needs no lock, and history is the same code as live."""
 
     model_name: ClassVar[str]
-    silence_is_evidence: ClassVar[bool] = False
+    silence_is_evidence = False
     """Whether a heartbeat confirms the picture."""
     digest = 0
     updated_ms = 0

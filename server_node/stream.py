@@ -17,7 +17,7 @@ from server_node.state import State, is_update
 from server_node.store import Store
 
 ACK_EVERY_MS = 500
-_ACK_AT_ONCE_BYTES = 500
+_ACK_AT_ONCE_BYTES = 900
 _GAP_REPEATS, _MAX_GAPS = 6, 32
 _DRIFT = 3e-4
 """How fast the edge's clock may run slow against ours."""
@@ -93,6 +93,13 @@ class Stream:
         if self.lockstep_ms is None:
             raise PeerError("a tick came outside lockstep")
         self.lockstep_ms = self.epoch_ms + request.time_ms
+
+    def is_quick(self, request: PublishRequest, wall_ms: int) -> bool:
+        """Whether `receive` is unlikely to wait for the disk or a decoder."""
+        scene, now = request.scene, wall_ms if self.lockstep_ms is None else self.epoch_ms + request.time_ms
+        plain = request.HasField("scene") and not (scene.reference or scene.whole_map or scene.video_ends)
+        small = request.ByteSize() <= _ACK_AT_ONCE_BYTES and request.seq == self._progress.through_seq + 1
+        return plain and small and now - self._acked_ms < ACK_EVERY_MS and not self._lock.locked()
 
     def receive(self, request: PublishRequest, wall_ms: int) -> Ack | None:
         with self._lock:

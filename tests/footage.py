@@ -60,6 +60,14 @@ def with_car(image, x, y=130, colour=BLUE):
     return image
 
 
+def crowd(step):
+    image = street()
+    for person in range(70):
+        x = (person * 47 + step * (person % 5 - 2) * 2) % 320
+        image = with_person(image, x, 50 + person * 13 % 170, (person * 40 % 255, 30, 255 - person * 3))
+    return image
+
+
 def noisy(image, seed, sigma=2):
     return (
         (image + np.random.default_rng(seed).normal(0, sigma, image.shape[:2])[..., None]).clip(0, 255).astype(np.uint8)

@@ -32,7 +32,7 @@ class Background:
         self.learned_ms = frame.time_ms
         self.moved = np.eye(3)
         """The camera's moves in source pixels, since somebody last reset this."""
-        self._may_hold_objects = may_hold_objects
+        self.may_hold_objects = may_hold_objects
         self._steady_ms, self._wrong_ms, self._free_ms = np.zeros((3, *small.shape[:2]), np.int32)
         self._trusted = np.zeros(small.shape[:2], bool)
         self._settled = small
@@ -89,7 +89,7 @@ class Background:
         replace = differs & (
             (guess & (self._steady_ms > 0)) | (np.minimum(self._steady_ms, self._free_ms) >= _SETTLE_MS)
         )
-        if self._may_hold_objects:
+        if self.may_hold_objects:
             replace |= self._wrong_ms >= _GIVE_UP_MS
         replace = (cv2.dilate(replace.view(np.uint8), np.ones((3, 3), np.uint8)) > 0) & (~covered | replace)
         self._trusted |= (self._steady_ms >= _TRUST_MS) & ~covered & (replace | ~differs)
@@ -106,11 +106,11 @@ class Background:
         self._anchor(image, corners)
 
     def ready(self) -> bool:
-        return self._may_hold_objects or self.learned_ms - self.born_ms >= _TRUST_MS
+        return self.may_hold_objects or self.learned_ms - self.born_ms >= _TRUST_MS
 
     def sendable(self) -> tuple[Image, Image]:
         """The plate and the image. Where objects' pixels must not be sent, what has not held still is painted out."""
-        if self._may_hold_objects or self._trusted.all():
+        if self.may_hold_objects or self._trusted.all():
             return self.plate, self.image
         doubt = cv2.morphologyEx((~self._trusted).view(np.uint8), cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))
         doubt = cv2.dilate(doubt, np.ones((5, 5), np.uint8))

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from edge_node.frames import Frame
 from edge_node.scene.tracker import Track, centroid, clipped, placed
 from link_core.arrays import Array, Image, Mask, fit_area, resize
 from link_core.scene.motion import Box, Motion
-from link_core.scene.picture_codec import decode_picture
-from link_core.scene.sprite import VEHICLE, soft_shape
+from link_core.scene.sprite import VEHICLE, limb_blur, soft_shape, with_moving_limbs
+from link_core.wire.uplink_pb2 import SceneObject
 
 _WORKING_PX = 1600
 _FAINT_LEVELS = 12
@@ -23,11 +24,13 @@ _ERROR_PER_DOUBLING = 0.18
 
 @dataclass(frozen=True)
 class View:
-    """One frame on the map grid."""
+    """One frame, then what is known of it on the map grid, and the moment that it shows."""
 
+    frame: Frame
     image: Image
     background: Image
     labels: Array
+    moment_ms: int
 
     @property
     def grid(self) -> Box:
@@ -85,13 +88,18 @@ class _Target:
 
 
 class Likeness:
-    def __init__(self, track: Track, shape: Mask, coded_shape: bytes, look: bytes, view: View, richness: float) -> None:
-        self.track, self.shape, self._coloured, self._richness = track, coded_shape, bool(look), richness
+    def __init__(
+        self, track: Track, shape: Mask, coded: SceneObject, look: Image | None, view: View, richness: float
+    ) -> None:
+        self.track, self.shape, self._coloured, self._richness = track, coded.shape, look is not None, richness
         self._mask, self._box = track.mask, track.box
         size = fit_area(int(track.box.width), int(track.box.height), _WORKING_PX * 0.8)
         cover = soft_shape(shape, *size)[..., None]
-        paint = resize(decode_picture(look), *size) if look else np.full(3, 100)
+        paint = np.full(3, 100) if look is None else resize(look, *size)
         self._sprite = np.dstack([paint * cover, cover]).astype(np.float32)
+        if blur := limb_blur(track.kind, track.motion_from(track.box), coded.look):
+            wider, gained = with_moving_limbs(self._sprite, Box(0, 0, *size), blur, 0)
+            self._sprite = wider[:, gained:][:, : size[0]].copy()
         target = _Target(track, track.box, view, self._coloured)
         self._fresh_error = target.error(target.drawn(self._sprite, track.box))
         self.made_ms = self._seen_ms = track.seen_ms

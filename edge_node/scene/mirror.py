@@ -14,7 +14,7 @@ class Mirror:
     """`scene` assumes that everything in flight arrives. A loss rebuilds it from what did."""
 
     def __init__(self) -> None:
-        self.scene = self._confirmed = Scene()
+        self.scene = self.confirmed = Scene()
         self._unsettled: deque[tuple[int, int, SceneUpdate]] = deque()
         self._forgot = False
 
@@ -30,17 +30,17 @@ class Mirror:
         missing = [update for seq, _, update in self._unsettled if seq in lost]
         self._unsettled = deque(entry for entry in self._unsettled if entry[0] not in lost)
         if not missing and (not self._unsettled or self._unsettled[-1][0] <= through_seq) and not self._forgot:
-            self._confirmed = self.scene
+            self.confirmed = self.scene
             self._unsettled.clear()
         while self._unsettled and self._unsettled[0][0] <= through_seq:
             _, time_ms, update = self._unsettled.popleft()
-            self._confirmed = self._confirmed.apply(update, time_ms)
+            self.confirmed = self.confirmed.apply(update, time_ms)
         # Until a canvas arrives, the server still shows whatever an earlier session left.
-        agreed = self._confirmed.reference is None or self._confirmed.digest == digest
+        agreed = self.confirmed.reference is None or self.confirmed.digest == digest
         if not agreed:
-            self._confirmed = Scene()
+            self.confirmed = Scene()
         if missing or not agreed or self._forgot:
-            self.scene, self._forgot = self._confirmed, False
+            self.scene, self._forgot = self.confirmed, False
             for _, time_ms, update in self._unsettled:
                 self.scene = self.scene.apply(update, time_ms)
         return missing if agreed else None

@@ -1,20 +1,18 @@
 """The default gate: sends, object by object, what the server's prediction gets wrong."""
 
 import math
-from collections.abc import Container
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edge_node.frames import Frame
+from edge_node.scene.corrections import correction, offness
 from edge_node.scene.likeness import Likeness, View
+from edge_node.scene.sprite_maker import SpriteMaker
 from edge_node.scene.tracker import Track, clipped
 from edge_node.sender import Allowance
-from link_core.scene.map_codec import encode_map
-from link_core.scene.motion import NUDGE_BITS, Box, Motion
-from link_core.scene.sprite import encode_look, shrink_shape
-from link_core.scene.state import Scene, object_record
-from link_core.settings import SceneSettings
+from link_core.scene.motion import Box, Motion
+from link_core.scene.state import Scene
 from link_core.wire.uplink_pb2 import SceneUpdate
 
 _NEW, _POSITION, _LOOK = range(3)
@@ -23,21 +21,19 @@ _USUAL_RATE_BYTES_S = 400
 """The figures below are for this rate, and scale with it."""
 _GAP_MS, _NEW_GAP_MS = 270, 160
 """Between messages, since each costs 27 bytes before it says anything."""
-_LOOK_GAP_MS = 1400
+_LOOK_GAP_MS = 1200
 """Between one object's looks, which take most of the time."""
 _AMPLE_RATE_BYTES_S = 5000
 """Above this, looks come as often as the bits allow."""
 _FAREWELL_MS = 1900
 """An object that left out of sight is reported with the next message, or in place of a heartbeat."""
-_SHAPE_PX, _LOOK_PX, _LOOK_QUALITY = 380, 700, 18
-"""For an object that covers 1% of the frame."""
 _FULL_WORTH_SHARE = 0.0025
 """Objects that cover less of the frame than this are worth fewer bits."""
-_NEW_COST, _LOOK_COST, _POSITION_COST = 4.0, 2.0, 0.35
+_NEW_COST, _LOOK_COST, _POSITION_COST = 4.0, 0.8, 0.25
 _RIDING_EXCESS = {_NEW: 0.9, _POSITION: 0.6, _LOOK: 0.9}
 """A need this large is met when a message is going anyway."""
 _USELESS_ERROR = 0.75
-_LOOK_AHEAD_MS = 300
+_LEAST_SPRITE_BYTES = 35
 _MAX_SPRITES = 12
 """For one message, which bounds the time that one frame takes."""
 
@@ -56,23 +52,14 @@ def _worth(area_px: float, grid: Box) -> float:
     return float(min(1.0, area_px / grid.area / _FULL_WORTH_SHARE) ** 1.5)
 
 
-def _offness(ours: Motion, theirs: Motion, grid: Box) -> float:
-    """One minus the overlap of the two boxes, now and a moment on."""
-    pairs = (ours, theirs), (ours.after(_LOOK_AHEAD_MS), theirs.after(_LOOK_AHEAD_MS))
-    boxes = ([motion.box.within(grid).grown(0.5, 0.5) for motion in pair] for pair in pairs)
-    return sum(1 - a.iou(b) for a, b in boxes if max(a.area, b.area) > 30) / 2
-
-
-def _correction(identity: int, predicted: Motion, goal: Motion, grid: Box) -> SceneUpdate:
-    nudge = predicted.nudge_towards(goal)
-    if identity >> (32 - NUDGE_BITS) or _offness(predicted.nudged(nudge), goal, grid) > 0.25:
-        return SceneUpdate(objects=[object_record(identity, goal)])
-    return SceneUpdate(nudges=[identity << NUDGE_BITS | nudge])
+def _haste(allowance: Allowance) -> float:
+    """Beyond twice the usual rate, bits buy richer looks and not more of them, which would cost time at both ends."""
+    return min(2.0, allowance.rate_bytes_s / _USUAL_RATE_BYTES_S)
 
 
 class ObjectGate:
-    def __init__(self, settings: SceneSettings) -> None:
-        self._settings = settings
+    def __init__(self, make_sprite: SpriteMaker) -> None:
+        self._make_sprite = make_sprite
         self._sent: dict[int, Likeness] = {}
         self._message_ms = -(10**6)
 
@@ -81,17 +68,16 @@ class ObjectGate:
         tracks: list[Track],
         kept: Container[int],
         scene: Scene,
-        frame: Frame,
         view: View,
         allowance: Allowance,
         riding: bool,
     ) -> SceneUpdate | None:
         """`kept` objects stay though untracked. `riding` says that a message is going anyway."""
-        now, grid, alive = frame.time_ms, scene.grid, {track.identity for track in tracks}
+        now, grid, alive = view.moment_ms, scene.grid, {track.identity for track in tracks}
         gone = [identity for identity in scene.objects if identity not in alive and identity not in kept]
         self._sent = {identity: sent for identity, sent in self._sent.items() if identity in alive}
         tracks = [track for track in tracks if track.seen_ms == now and now - track.born_ms >= _CONFIRM_MS]
-        gap_ms = _GAP_MS * (allowance.rate_bytes_s / _USUAL_RATE_BYTES_S) ** -0.4
+        gap_ms = _GAP_MS * _haste(allowance) ** -0.4
         if any(track.identity not in scene.objects and _worth(track.bulk_px, grid) > 0.7 for track in tracks):
             gap_ms = min(gap_ms, _NEW_GAP_MS)
         if not riding and now - self._message_ms < gap_ms:
@@ -99,90 +85,66 @@ class ObjectGate:
 
         load = sum(_worth(track.bulk_px, grid) for track in tracks)
         richness = allowance.rate_bytes_s / _USUAL_RATE_BYTES_S * min(1.6, (3 / max(load, 1)) ** 0.5)
-        richness *= float(np.interp(allowance.seconds, (0, 1.5, 8), (0.7, 1, 1.3)))
-        needs = [need for track in tracks for need in self._needs(track, scene, view, now, allowance, richness)]
+        richness *= float(np.interp(allowance.seconds, (0, 1.5, 2.2, 4), (0.7, 1, 1.05, 1.6)))
+        needs = [need for track in tracks for need in self._needs(track, scene, view, allowance, richness)]
         haunting = any(scene.objects[identity].box_at(now).within(grid).area > 0.001 * grid.area for identity in gone)
         overdue = gone and now - self._message_ms >= _FAREWELL_MS
         if not (riding or haunting or overdue or any(need.excess >= 1 for need in needs)):
             return None
-
-        parts: dict[int, SceneUpdate] = {}
-        room, sprites = allowance.room_bytes - 2 * len(gone) - 4, 0
-        for need in sorted(needs, key=lambda need: (need.rank, -need.excess)):
-            identity = need.track.identity
-            own_room = room + parts.get(identity, SceneUpdate()).ByteSize()
-            may_spend = own_room - allowance.saved_bytes * (identity in scene.objects and not need.goal)
-            if need.excess < _RIDING_EXCESS[need.rank] or (need.goal and identity in parts):
-                continue
-            if need.goal is not None:
-                part, sent = _correction(identity, scene.objects[identity].motion_at(now), need.goal, grid), None
-            else:
-                if may_spend < 50 or sprites == _MAX_SPRITES:
-                    continue
-                sprites += 1
-                part, sent = self._sprite(need.track, grid, frame, view, richness)
-                if (
-                    part.ByteSize() > may_spend
-                    and identity not in scene.objects
-                    and need.track.box.area < grid.area / 4
-                ):
-                    part, sent = self._sprite(need.track, grid, frame, view, richness / 6)
-            if part.ByteSize() <= may_spend:
-                parts[identity], room = part, own_room - part.ByteSize()
-                self._sent[identity] = sent or self._sent[identity]
         update = SceneUpdate(gone=gone)
-        for part in parts.values():
+        for part in self._meet(
+            needs, scene, view, replace(allowance, room_bytes=allowance.room_bytes - 2 * len(gone) - 4), richness
+        ):
             update.MergeFrom(part)
         if not 0 < update.ByteSize() <= allowance.room_bytes:
             return None
         self._message_ms = now
         return update
 
-    def _needs(
-        self, track: Track, scene: Scene, view: View, now: int, allowance: Allowance, richness: float
-    ) -> list[_Need]:
-        worth, sent, shown = (
-            _worth(track.bulk_px, scene.grid),
-            self._sent.get(track.identity),
-            scene.objects.get(track.identity),
-        )
+    def _meet(
+        self, needs: list[_Need], scene: Scene, view: View, allowance: Allowance, richness: float
+    ) -> Iterable[SceneUpdate]:
+        """In order of rank, while they fit. A sprite says where its object is, and so replaces a correction."""
+        parts: dict[int, SceneUpdate] = {}
+        sprites = 0
+        for need in sorted(needs, key=lambda need: (need.rank, -need.excess)):
+            track, identity = need.track, need.track.identity
+            if need.excess < _RIDING_EXCESS[need.rank] or (need.goal and identity in parts):
+                continue
+            room = allowance.room_bytes - sum(part.ByteSize() for other, part in parts.items() if other != identity)
+            room -= round(allowance.saved_bytes) * (need.rank == _LOOK)
+            if need.goal:
+                part = correction(identity, scene.objects[identity].motion_at(view.moment_ms), need.goal, scene.grid)
+                parts |= {identity: part} if part.ByteSize() <= room else {}
+            elif room >= _LEAST_SPRITE_BYTES and sprites < _MAX_SPRITES:
+                sprites += 1
+                part, sent = self._make_sprite(track, view, richness)
+                if part.ByteSize() > room and need.rank == _NEW:
+                    part, sent = self._make_sprite(track, view, richness / 6)
+                if part.ByteSize() <= room:
+                    parts[identity], self._sent[identity] = part, sent
+        return parts.values()
+
+    def _needs(self, track: Track, scene: Scene, view: View, allowance: Allowance, richness: float) -> Iterator[_Need]:
+        now, grid, rate, worth = view.moment_ms, scene.grid, allowance.rate_bytes_s, _worth(track.bulk_px, scene.grid)
+        sent, shown = self._sent.get(track.identity), scene.objects.get(track.identity)
         # The price of a bit falls as the budget fills, and with the rate.
-        price = math.exp(-min(allowance.seconds, 5)) * min(1.0, 1500 / allowance.rate_bytes_s)
+        price = math.exp(-min(allowance.seconds, 5)) * min(1.0, 1500 / rate)
         if shown is None or sent is None or sent.track is not track or sent.shape != shown.shape:
             waited_s = (now - track.born_ms) / 1000
-            return [_Need(_NEW, max(worth / 0.7, worth * min(waited_s, 2) / max(_NEW_COST * price, 0.03)), track)]
-        predicted = shown.motion_at(now)
+            yield _Need(_NEW, max(worth / 0.7, worth * min(waited_s, 2) / max(_NEW_COST * price, 0.03)), track)
+            return
+        predicted, age_ms = shown.motion_at(now), now - sent.made_ms
         best, error, value = sent.review(predicted, view, richness)
-        soon = best.after(500).box
-        staying = soon.within(scene.grid).area / soon.area if not clipped(shown.drawn_at, scene.grid) else 1
-        size = max(1, track.bulk_px / scene.grid.area / _FULL_WORTH_SHARE) ** 0.2
-        needs = [_Need(_LOOK, worth * size * staying * value / (_LOOK_COST * price), track)]
-        rate = allowance.rate_bytes_s
-        gap_ms = _LOOK_GAP_MS * (rate / _USUAL_RATE_BYTES_S) ** -0.35 / size * min(1, _AMPLE_RATE_BYTES_S / rate)
-        if shown.look and now - sent.made_ms < gap_ms:
-            needs = []
-        misleads = error > _USELESS_ERROR or (track.parted_ms > sent.made_ms and error > _USELESS_ERROR / 2)
-        if misleads and worth * staying > 0.7 and now - sent.made_ms > 250:
-            needs = [_Need(_NEW, 1, track)]
-        if best.box.area < 4 * scene.grid.area:
-            offness = _offness(predicted, best, scene.grid)
-            worth = max(worth, _worth(predicted.box.within(scene.grid).area / 2, scene.grid))
-            needs.append(_Need(_POSITION, worth * size * offness / (_POSITION_COST * price**0.33), track, best))
-        return needs
-
-    def _sprite(
-        self, track: Track, grid: Box, frame: Frame, view: View, richness: float
-    ) -> tuple[SceneUpdate, Likeness]:
-        """The map's and the look's resolution follow the link's rate."""
-        box, look = track.box, b""
-        growth = float(np.clip(1 + 0.7 * track.velocity[2], 0.8, 1.6))
-        size = (growth**2 * math.sqrt(box.area * track.bulk_px) / grid.area / 0.01) ** 0.55
-        richness *= 0.6 if clipped(box, grid) else 1  # more of it is about to show
-        mask = shrink_shape(track.mask, min(6000, _SHAPE_PX * size * richness**0.6))
-        shape = encode_map(mask, self._settings.map_codec)
-        if self._settings.appearance:
-            crop = frame.rgb[box.scaled(frame.width / grid.width, frame.height / grid.height).slices()]
-            quality = round(float(np.clip(_LOOK_QUALITY + 6 * math.log2(richness), 8, 65)))
-            look = encode_look(crop, track.mask, _LOOK_PX * size * richness**0.75, quality)
-        record = object_record(track.identity, track.motion_from(box), track.kind, shape, look)
-        return SceneUpdate(objects=[record]), Likeness(track, mask, shape, look, view, richness)
+        soon, size = best.after(500).box, max(1, track.bulk_px / grid.area / _FULL_WORTH_SHARE) ** 0.2
+        staying = 1 if clipped(shown.drawn_at, grid) else soon.within(grid).area / soon.area
+        gap_ms = _LOOK_GAP_MS * _haste(allowance) ** -0.35 / size * min(1, _AMPLE_RATE_BYTES_S / rate)
+        misleads = error > _USELESS_ERROR / (2 if track.parted_ms > sent.made_ms else 1)
+        if misleads and worth * staying > 0.7 and age_ms > 250:
+            yield _Need(_NEW, 1, track)
+        elif age_ms >= gap_ms or not shown.look:
+            yield _Need(_LOOK, worth * size * staying * value / (_LOOK_COST * price), track)
+        if best.box.area < 4 * grid.area:
+            worth = max(worth, _worth(predicted.box.within(grid).area / 2, grid))
+            excess = worth * size * offness(predicted, best, grid) / (_POSITION_COST * price**0.33)
+            yield _Need(_POSITION, excess, track, best)

@@ -16,25 +16,26 @@ from link_core.wire.uplink_pb2 import ReferenceChange
 _CELL_PX = 12
 _CHANGE_LEVELS = 11.0
 _GLIMPSE_S = 0.9
-_PASS_S = 5.0
+_PASS_S, _PASS_WITHOUT_LOOKS_S = 3.2, 6.0
 _DETAIL_S = 7.5
 """What the first glimpse, the full pass and then detail may cost, in seconds of the budget."""
 _POLISH_BYTES_S, _POLISH_TILE_BYTES = 9, 400
 """After that it improves at a trickle, so that a quiet scene stays almost free."""
 _MISLEADING = 6
 """A cell whose error is this many times that of a change holds a ghost, or lacks an object."""
-_SHARE, _URGENT_SHARE = 0.14, 0.28
-"""Of the rate, saved up while tiles or patches are due, and while the reference misleads."""
-_SPARE_S = 4.0
+_SHARE, _URGENT_SHARE = 0.08, 0.25
+"""Of the rate, saved up for detail and patches, and while the reference is unfinished or misleads."""
+_SPARE_S = 2.2
 """What the budget holds beyond this is theirs too."""
-_TILE_BYTES = 2500
+_LEAST_TILE_BYTES, _TILE_BYTES = 150, 2500
 _HEADER_BYTES = 24
 
 
 class Painter:
     def __init__(self, background: Background, restless: bool = False) -> None:
         """`restless` says that the last view was short-lived, and this one may be too."""
-        self._background, self._restless = background, restless
+        self.background, self._restless = background, restless
+        self._pass_s = _PASS_S if background.may_hold_objects else _PASS_WITHOUT_LOOKS_S
         self._height, self._width = background.plate.shape[:2]
         self._whole = Box(0, 0, self._width, self._height)
         self._savings = TokenBucket(0, 0, 0, background.born_ms)
@@ -53,6 +54,12 @@ class Painter:
         """Tiles of the full pass, and what was lost or patched coarsely."""
         self._detail: list[Box] = []
 
+    def carry_on_from(self, shown: Reference) -> None:
+        """`shown` is a recent frame: true at some fineness, but for the objects in it."""
+        errors = self._errors(shown, self.background.image)
+        self._started, self.background.moved = True, np.eye(3)
+        self._accepted = np.minimum(errors, 4 * np.median(errors))
+
     @property
     def saved_bytes(self) -> float:
         return self._savings.level
@@ -60,7 +67,7 @@ class Painter:
     def lost(self, change: ReferenceChange) -> None:
         region = Box(*change.region) if change.region else self._whole
         if change.move:
-            self._background.moved = self._background.moved @ move_matrix(change.move)
+            self.background.moved = self.background.moved @ move_matrix(change.move)
         if change.picture and not (change.region or change.adds):
             self.restart()
         elif change.picture and region.within(self._whole) == region and region not in self._owed:
@@ -70,23 +77,23 @@ class Painter:
         """The changes to send now, which fit the allowance."""
         rate, saving = allowance.rate_bytes_s, self.behind or self._owed or self._grant_bytes > 0
         self._savings.rate_per_s = rate * (
-            _URGENT_SHARE if self._misleads else _SHARE * bool(saving or not self._planned_rate)
+            _URGENT_SHARE if self._misleads or self._owed else _SHARE * bool(saving or not self._planned_rate)
         )
-        self._savings.depth_s = _PASS_S * 1.15 * rate / (self._savings.rate_per_s or 1)
+        self._savings.depth_s = self._pass_s * 1.15 * rate / (self._savings.rate_per_s or 1)
         self._savings.advance(time_ms)
         self._trickle.advance(time_ms)
         self._churn *= 0.995
-        if not self._background.ready() or allowance.room_bytes < 60:
+        if not self.background.ready() or allowance.room_bytes < 60:
             return []
-        plate, image = self._background.sendable()
+        plate, image = self.background.sendable()
         if not self._started:
             return self._glimpse(plate, image, allowance)
-        if corner_travel(self._background.moved, self._width, self._height) > max(self._width, self._height) / 4:
+        if corner_travel(self.background.moved, self._width, self._height) > max(self._width, self._height) / 4:
             self.restart()
             return []
         if adjustment := self._adjuster.next(shown, image, time_ms, allowance.seconds):
             return [adjustment]
-        if time_ms - self._background.born_ms < 1200:
+        if time_ms - self.background.born_ms < 1200:
             return []
         if rate > 2 * self._planned_rate:
             self._plan(plate, rate)
@@ -115,13 +122,13 @@ class Painter:
             return []
         self._started = True
         self._savings.level = (
-            0 if self._restless else max(0, min(_PASS_S * 1.1 * rate, allowance.room_bytes - 3 * rate))
+            0 if self._restless else max(0, min(self._pass_s * 1.1 * rate, allowance.room_bytes - 3 * rate))
         )
         return self._accept(change, Reference(self._width, self._height), image)
 
     def _plan(self, plate: Image, rate: float) -> None:
         self._planned_rate, self._grant_bytes = rate, _DETAIL_S * rate
-        fineness, self._cost_bytes = tiles.fineness_for(plate, _PASS_S * rate)
+        fineness, self._cost_bytes = tiles.fineness_for(plate, self._pass_s * rate)
         if fineness > self._fineness + 0.5:
             self._fineness, self._detail = fineness, []
             self._owed = tiles.tiling(self._whole, fineness, self._cost_bytes / max(_TILE_BYTES, rate / 2))
@@ -137,7 +144,7 @@ class Painter:
                 self._grant_bytes = 0
                 return None
             self._fineness, self._cost_bytes = min(tiles.FINEST, self._fineness + 1.8), 2.2 * self._cost_bytes
-            tile_bytes = min(max(400, 1.0 * rate), _TILE_BYTES) if granted else _POLISH_TILE_BYTES
+            tile_bytes = min(max(_LEAST_TILE_BYTES, rate / 2), _TILE_BYTES) if granted else _POLISH_TILE_BYTES
             self._detail = tiles.tiling(self._whole, self._fineness, 0.65 * self._cost_bytes / tile_bytes)
         change = self._next_tile(
             self._detail, errors, plate, shown, room, rate if granted else min(rate, _POLISH_TILE_BYTES / 3)
@@ -155,7 +162,7 @@ class Painter:
         self, queue: list[Box], errors: Array, plate: Image, shown: Reference, room: float, rate: float
     ) -> ReferenceChange | None:
         """The worst first. One that costs more than can be saved up is halved."""
-        most = _PASS_S * 1.1 * rate
+        most = self._pass_s * 1.1 * rate
         if room < min(self._waiting_bytes, most):
             return None
         tile = max(queue, key=lambda tile: errors[self._in_cells(tile)].sum() / tile.area)
@@ -200,7 +207,7 @@ class Painter:
     def _accept(self, change: ReferenceChange, shown: Reference, image: Image) -> list[ReferenceChange]:
         """Notes the error that the codec leaves, so that only more than that counts as a change."""
         if not (change.region or change.adds):
-            self._background.moved = np.eye(3)
+            self.background.moved = np.eye(3)
         cells = self._in_cells(Box(*change.region) if change.region else self._whole)
         self._accepted[cells] = self._errors(shown.with_changes([change]), image)[cells]
         return [change]

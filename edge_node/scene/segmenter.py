@@ -37,11 +37,15 @@ def changed_windows(frame: Image, reference: Image) -> list[Box]:
 class Segmenter:
     def __init__(self, model: Model) -> None:
         self._graph = load_graph(model, "segmenter")
+        self.share = 0.0
+        """How much of the last frame it had to look at."""
 
     def __call__(self, frame: Image, reference: Image) -> Array:
         """Returns [y, x] uint8: 0 for background, else the class. Only what has changed is looked at."""
         labels = np.zeros(frame.shape[:2], np.uint8)
-        for window in changed_windows(frame, reference):
+        windows = changed_windows(frame, reference)
+        self.share = sum(window.area for window in windows) / labels.size
+        for window in windows:
             labels[window.slices()] = self._segment(frame[window.slices()], reference[window.slices()])
         return labels
 

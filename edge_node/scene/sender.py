@@ -1,133 +1,162 @@
-"""Scene mode at the edge: segment, track, gate, and keep the reference true."""
+"""Scene mode at the edge: watch the camera, then send objects over a reference, or video where that shows more."""
 
+import math
 from collections.abc import Container
 from dataclasses import replace
-
-import numpy as np
 
 from edge_node import zones
 from edge_node.frames import Frame
 from edge_node.scene.background import Background
-from edge_node.scene.crowd import Crowd
+from edge_node.scene.fallback import Fallback
 from edge_node.scene.likeness import View
 from edge_node.scene.mirror import Mirror
 from edge_node.scene.object_gate import ObjectGate
+from edge_node.scene.outline_gate import OutlineGate
 from edge_node.scene.painter import Painter
-from edge_node.scene.segmenter import Segmenter
-from edge_node.scene.tracker import Tracker
+from edge_node.scene.sprite_maker import SpriteMaker
+from edge_node.scene.video_sender import VideoSender
 from edge_node.scene.voi_gate import VoiGate
+from edge_node.scene.watcher import Watcher
 from edge_node.sender import Allowance, Sender
-from link_core.arrays import Array, Image, fit_area
+from link_core.arrays import Array, Image
 from link_core.camera_motion import grey
 from link_core.scene.motion import Box
-from link_core.scene.sprite import PERSON
-from link_core.scene.state import canvas_of
+from link_core.scene.state import MAX_MOMENT_OFFSET_MS, Scene, canvas_of
 from link_core.settings import Settings
+from link_core.token_bucket import TokenBucket
 from link_core.wire.uplink_pb2 import PublishRequest, SceneUpdate
 from link_models.catalogue import find_model
 
-GRID_PX = 384 * 288
-_PERSON_PATIENCE = 15
-"""A person who stands still stays an object this many times longer than a parked car does."""
+_CADENCE_BYTES_S = 550
+"""Below this rate, a message for every jump of an uneven camera is too dear."""
+_TICKS_ABOVE_S = 0.2
+"""Of the budget in hand. Objects come first."""
+_WORTH_A_TICK = 0.11
+"""The share of its own size by which the server's moment may misplace an object."""
 
 
 class SceneSender(Sender):
     backfills = True
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings.scene
-        self._segment = Segmenter(find_model("segmenter", settings.models))
-        self.model_version = find_model("decoder", settings.models).version
-        self._unwatched = zones.polygons(settings.zones, "ignore", "privacy")
-        self.mirror = Mirror()
-        self._object_gate, self._voi_gate = ObjectGate(settings.scene), VoiGate(settings.scene)
-        self._view: tuple[Background, Painter] | None = None
-        self._tracker, self._crowd = Tracker(not settings.scene.appearance), Crowd()
-        self._parked: set[int] = set()
-        self._map: Array = np.zeros((1, 1), np.uint8)
-        self._mapped_ms = self._frame_ms = -(10**9)
+        self._settings, model = settings.scene, find_model("decoder", settings.models)
+        self.model_version, self.mirror, self._watcher = model.version, Mirror(), Watcher(settings)
+        self._object_gate, self._voi_gate = ObjectGate(SpriteMaker(settings.scene, model)), VoiGate(settings.scene)
+        self._outline_gate, self._video = OutlineGate(), VideoSender()
+        may_film = settings.scene.appearance and settings.scene.gate == "object"
+        self._fallback = Fallback(
+            settings.scene.video if may_film else "never", zones.polygons(settings.zones, "ignore")
+        )
+        self._painter: Painter | None = None
+        self._turns = TokenBucket.full(settings.scene.segment_fps, 4 / settings.scene.segment_fps)
+        """An uneven camera's fresh frames come in bursts, so only their mean rate is limited."""
+        self._watched_ms = self._frame_ms = -(10**9)
+        self._repeated = False
 
     def labels(self) -> Array:
-        return self._map if self._frame_ms == self._mapped_ms else self._tracker.carried_on(self._map, self._frame_ms)
+        watcher, ahead_ms = self._watcher, 0 if self._repeated else self._frame_ms - self._watched_ms
+        if not ahead_ms:
+            return watcher.labels
+        return watcher.tracker.carried_on(watcher.labels, watcher.cadence.moment_ms + ahead_ms)
 
     def settle(self, through_seq: int, lost: Container[int], digest: int) -> bool:
         missing = self.mirror.settle(through_seq, lost, digest)
+        self._video.confirm(self.mirror.confirmed.video)
         if missing != []:
             self._voi_gate.forget()
         for update in reversed(missing or []):
-            for change in update.reference if self._view else ():
-                assert self._view
-                self._view[1].lost(change)
+            for change in update.reference:
+                if self._painter:
+                    self._painter.lost(change)
         return missing is not None
 
     def step(self, frame: Frame, seq: int, allowance: Allowance) -> PublishRequest | None:
-        self._frame_ms = frame.time_ms
-        if frame.time_ms - self._mapped_ms < 1000 / self._settings.segment_fps - 1:
+        self._frame_ms, self._repeated, update = frame.time_ms, False, SceneUpdate()
+        small = self._watch(frame, allowance)
+        if not (small is not None or self._repeated or self._fallback.wanted):
             return None
-        self._mapped_ms, size = frame.time_ms, fit_area(frame.width, frame.height, GRID_PX)
-        small = frame.rgb if size == (frame.width, frame.height) else frame.scaled(*size)
-        background, painter = self._watch(frame, small)
-        update, scene = SceneUpdate(), self.mirror.scene
+        scene, cadence = self.mirror.scene, self._watcher.cadence
         if scene.reference is None or (scene.reference.width, scene.reference.height) != (frame.width, frame.height):
-            update.canvas.CopyFrom(canvas_of(frame.width, frame.height, Box(0, 0, *size)))
-            scene = scene.apply(update, frame.time_ms)
-            painter.restart()
+            if small is None:
+                return None
+            update.canvas.CopyFrom(canvas_of(frame.width, frame.height, Box(0, 0, *small.shape[1::-1])))
+            scene, self._painter = scene.apply(update, frame.time_ms), None
+            self._video.stop()
             self._voi_gate.forget()
-        assert scene.reference is not None
-
-        def left() -> Allowance:
-            return replace(
-                allowance, room_bytes=allowance.room_bytes - update.ByteSize(), saved_bytes=painter.saved_bytes
-            )
-
-        if background.learned_ms == frame.time_ms:
-            update.reference.extend(painter.step(scene.reference, frame.time_ms, left()))
-            if not painter.behind:
-                self._parked &= {track.identity for track in self._tracker.tracks}
-        if self._settings.gate == "paper":
-            objects = self._voi_gate.choose(self._map, frame.time_ms, left())
-        else:
-            tracks = self._crowd.stand_in(self._tracker.tracks, scene, frame.time_ms)
-            view, riding = View(small, background.image, self._map), bool(update.ByteSize())
-            kept = self._parked | self._crowd.lingering(scene, frame.time_ms)
-            objects = self._object_gate.choose(tracks, kept, scene, frame, view, left(), riding)
-        if objects is not None:
-            update.MergeFrom(objects)
+        if self._fallback.wanted:
+            self._film(update, scene, frame, small is not None, allowance)
+        elif small is not None:
+            self._describe(update, scene, frame, small, allowance)
+        spare_s = _left(allowance, update, self._painter).seconds
+        if cadence.uneven and (update.ByteSize() or (spare_s > _TICKS_ABOVE_S and self._misplaces(scene))):
+            update.moment_ms = max(cadence.moment_ms - frame.time_ms, -MAX_MOMENT_OFFSET_MS)  # a stall adds to it
         if not 0 < update.ByteSize() <= allowance.room_bytes:
             return None
         self.mirror.sent(seq, frame.time_ms, update)
         return PublishRequest(scene=update)
 
-    def _watch(self, frame: Frame, small: Image) -> tuple[Background, Painter]:
-        """Brings the map, the tracks and the background up to this frame."""
-        picture, now = grey(small), frame.time_ms
-        same_size = self._view is not None and self._view[0].plate.shape[:2] == (frame.height, frame.width)
-        if self._view is None or not same_size or not self._view[0].follow(small, picture, now):
-            restless = self._view is not None and now - self._view[0].born_ms < 2000
-            background = Background(frame, small, self._settings.appearance)
-            self._view = background, Painter(background, restless)
-            self._tracker, self._parked = Tracker(not self._settings.appearance), set()
-        background = self._view[0]
-        self._map = labels = self._labels(small, background.image)
-        self._tracker.update(labels, picture, now, self.mirror.scene.objects)
-        if background.due(now):
-            background.learn(frame, small, self._moving(labels, now))
-        return self._view
+    def _watch(self, frame: Frame, allowance: Allowance) -> Image | None:
+        """The frame on the map grid, if it is one to segment."""
+        watcher, now = self._watcher, frame.time_ms
+        if not watcher.cadence.uneven and now - self._watched_ms < watcher.gap_ms - 1:
+            return None
+        small = frame.small
+        self._repeated = watcher.cadence.repeats(picture := grey(small), watcher.tracker.tracks, now)
+        if self._repeated or (watcher.cadence.uneven and not self._turns.take(1, now)):
+            return None
+        follow_cadence = allowance.rate_bytes_s > _CADENCE_BYTES_S and not self._fallback.wanted
+        self._watched_ms, follow_cadence = now, follow_cadence and self._settings.gate == "object"
+        background = watcher.watch(frame, small, picture, self.mirror.scene, follow_cadence)
+        self._fallback.watch(picture, background, watcher.tracker.tracks, now, allowance.rate_bytes_s)
+        return small
 
-    def _labels(self, small: Image, reference: Image) -> Array:
-        labels = self._segment(small, reference)
-        if self._unwatched:
-            labels = labels * (1 - zones.cover(self._unwatched, *labels.shape[::-1]))
-        return np.ascontiguousarray(labels)
+    def _misplaces(self, scene: Scene) -> bool:
+        moment_ms = self._watcher.cadence.moment_ms
+        off_s = abs(scene.moment_at(self._frame_ms) - moment_ms) / 1000
+        return any(
+            math.hypot(*track.velocity[:2]) * off_s > _WORTH_A_TICK * track.bulk_px**0.5
+            for track in self._watcher.tracker.tracks
+            if track.identity in scene.objects and track.bulk_px > 0.002 * scene.grid.area
+        )
 
-    def _moving(self, labels: Array, now: int) -> Array:
-        """The map without what has parked, which joins the reference and is shown until it has."""
-        moving = labels.copy()
-        for track in self._tracker.tracks:
-            patience_s = self._settings.park_after_s * (_PERSON_PATIENCE if track.kind == PERSON else 1)
-            if now - track.rested_ms > 1000 * patience_s:
-                self._parked.add(track.identity)
-                moving[track.box.slices()][track.mask] = 0
-            elif now - track.rested_ms > 3000:
-                self._parked.discard(track.identity)
-        return moving
+    def _film(self, update: SceneUpdate, scene: Scene, frame: Frame, watched: bool, allowance: Allowance) -> None:
+        update.video.extend(self._video.step(frame, scene.video, _left(allowance, update)))
+        if watched and scene.video:
+            tracks, moment_ms = self._watcher.tracker.tracks, self._watcher.cadence.moment_ms
+            update.MergeFrom(
+                self._outline_gate.choose(tracks, scene, moment_ms, _left(allowance, update), bool(update.video))
+            )
+
+    def _describe(self, update: SceneUpdate, scene: Scene, frame: Frame, small: Image, allowance: Allowance) -> None:
+        watcher, background = self._watcher, self._watcher.background
+        assert background and scene.reference
+        self._video.stop()
+        if scene.video:
+            update.video_ends = True
+            self._painter = Painter(background)
+            self._painter.carry_on_from(scene.reference.replaced_by(scene.video.latest()))
+            return
+        painter = self._painter_of(background)
+        if background.learned_ms == frame.time_ms:
+            update.reference.extend(painter.step(scene.reference, frame.time_ms, _left(allowance, update, painter)))
+            if not painter.behind:
+                watcher.parked &= {track.identity for track in watcher.tracker.tracks}
+        if self._settings.gate == "paper":
+            objects = self._voi_gate.choose(watcher.labels, frame.time_ms, _left(allowance, update, painter))
+        else:
+            view = View(frame, small, background.image, watcher.labels, watcher.cadence.moment_ms)
+            left, riding = _left(allowance, update, painter), bool(update.ByteSize())
+            objects = self._object_gate.choose(watcher.tracker.tracks, watcher.parked, scene, view, left, riding)
+        if objects is not None:
+            update.MergeFrom(objects)
+
+    def _painter_of(self, background: Background) -> Painter:
+        if self._painter is None or self._painter.background is not background:
+            restless = self._painter is not None and background.born_ms - self._painter.background.born_ms < 2000
+            self._painter = Painter(background, restless)
+        return self._painter
+
+
+def _left(allowance: Allowance, update: SceneUpdate, painter: Painter | None = None) -> Allowance:
+    room_bytes = allowance.room_bytes - update.ByteSize() - 4
+    return replace(allowance, room_bytes=room_bytes, saved_bytes=painter.saved_bytes if painter else 0)

@@ -9,7 +9,7 @@ from functools import reduce
 import cv2
 import numpy as np
 
-from edge_node.scene.blobs import find_blobs, tight
+from edge_node.scene.blobs import NOTCH, SLIGHT_NOTCH, find_blobs, tight
 from link_core.arrays import Array, Mask
 from link_core.camera_motion import follow
 from link_core.scene.motion import Box, Motion
@@ -60,6 +60,10 @@ class Track:
         return self.box._replace(left=left, top=top)
 
 
+Flows = dict[Track, tuple[float, float, float]]
+"""Each object's shift and log growth since the last frame."""
+
+
 def centroid(box: Box, mask: Mask) -> tuple[float, float]:
     moments = cv2.moments(mask.view(np.uint8), True)
     zoom_x, zoom_y, count = box.width / mask.shape[1], box.height / mask.shape[0], moments["m00"] or 1
@@ -77,20 +81,20 @@ def clipped(box: Box, grid: Box) -> bool:
 
 
 class Tracker:
-    def __init__(self, part_vehicles: bool) -> None:
-        """A look can show a queue of vehicles as one object. A bare shape cannot, and needs `part_vehicles`."""
-        self._part_vehicles = part_vehicles
+    def __init__(self, has_looks: bool) -> None:
+        """A look can show a queue of vehicles as one object. A bare shape cannot, so it is cut more readily."""
+        self._notch = NOTCH if has_looks else SLIGHT_NOTCH
         self.tracks: list[Track] = []
         self._grey: Array | None = None
         self._last_identity = self._time_ms = 0
 
-    def update(self, labels: Array, picture: Array, time_ms: int, taken: Container[int]) -> None:
+    def update(self, labels: Array, picture: Array, flows: Flows, time_ms: int, taken: Container[int]) -> None:
         """`picture` is the grey frame. New objects get no identity that is in `taken`."""
         grid = Box(0, 0, labels.shape[1], labels.shape[0])
         found: dict[Track, list[tuple[Box, Mask]]] = {}
         shared: set[Track] = set()
         expected = {track: track.expected(time_ms) for track in self.tracks}
-        for box, mask in find_blobs(labels, self._part_vehicles)[: 2 * MAX_TRACKS]:
+        for box, mask in find_blobs(labels, self._notch)[: 2 * MAX_TRACKS]:
             owners = _owners(box, mask, expected, found)
             if not owners and len(self.tracks) < MAX_TRACKS:
                 owners = [Track(self._new_identity(taken), box, mask, time_ms, time_ms)]
@@ -106,7 +110,6 @@ class Tracker:
                 if piece.any():
                     found.setdefault(owner, []).append((box, piece))
             shared.update(owners if len(owners) > 1 else ())
-        flows = self._flows([track for track in found if track.seen_ms < time_ms], picture)
         for track, pieces_found in found.items():
             box, mask = _joined(pieces_found)
             _advance(track, box, mask, flows.get(track), track not in shared, grid, time_ms)
@@ -146,9 +149,9 @@ class Tracker:
         self._last_identity = next(choice for choice in choices if choice not in used and choice not in taken)
         return self._last_identity
 
-    def _flows(self, tracks: list[Track], picture: Array) -> dict[Track, tuple[float, float, float]]:
-        """Each object's shift and log growth since the last frame, by optical flow inside it."""
-        starts = []
+    def flows(self, picture: Array) -> Flows:
+        """By optical flow inside each object."""
+        tracks, starts = self.tracks, []
         for track in tracks:
             inner = cv2.erode(track.mask.view(np.uint8), np.ones((3, 3), np.uint8), borderValue=(0,))
             spots = np.argwhere(inner if inner.any() else track.mask)[:, ::-1]

@@ -12,6 +12,7 @@ import PIL.Image
 
 from link_core.arrays import Array, Mask
 from link_core.errors import PeerError
+from link_core.scene.range_coding import decoder_of, shortest_bytes
 
 MapCodec = Literal["compact", "jpeg"]
 MAX_MAP_PX = 2**18
@@ -38,18 +39,6 @@ def _models() -> list[Any]:
     return [constriction.stream.model.Bernoulli(int(count) / 65536, perfect=False) for count in table]
 
 
-def _shortest(encoder: Any) -> bytes:
-    """The fewest bytes that fall in the coder's final interval when zeros follow them."""
-    position, (_, span) = encoder.pos()
-    words = encoder.get_compressed()[: position + 1].astype(">u4").tobytes()
-    point = int.from_bytes(words)
-    for shift in (32, 24, 16, 8):
-        rounded = -(-point >> shift) << shift
-        if rounded - point < (span >> 32) - 2 and rounded.bit_length() <= 8 * len(words):
-            return rounded.to_bytes(len(words)).rstrip(b"\0")
-    return encoder.get_compressed().astype(">u4").tobytes().rstrip(b"\0")
-
-
 def encode_map(mask: Mask, codec: MapCodec = "compact") -> bytes:
     mask = mask.astype(bool)
     if codec == "jpeg":
@@ -63,7 +52,7 @@ def encode_map(mask: Mask, codec: MapCodec = "compact") -> bytes:
     for start, end in zip(starts, starts[1:], strict=False):
         encoder.encode(pixels[start:end], models[context[start]])
     size = bytes([width, height]) if max(width, height) < _WIDE else struct.pack(">BHH", _WIDE, width, height)
-    return size + _shortest(encoder)
+    return size + shortest_bytes(encoder)
 
 
 def map_size(data: bytes) -> tuple[int, int]:
@@ -92,8 +81,7 @@ def decode_map(data: bytes) -> Mask:
 
 
 def _decode_compact(payload: bytes, width: int, height: int) -> Mask:
-    words = np.frombuffer(payload + bytes(-len(payload) % 4 + 8), ">u4").astype(np.uint32)
-    decode, models = constriction.stream.queue.RangeDecoder(words).decode, _models()
+    decode, models = decoder_of(payload).decode, _models()
     rows = [[0] * (width + 2)] * 2
     for _ in range(height):
         far, near, row = rows[-2], rows[-1], list[int]()

@@ -98,11 +98,14 @@ class Motion(NamedTuple):
 
     @property
     def box(self) -> Box:
-        return Box(*self[:4]).scaled(1 / POSITION_UNITS, 1 / POSITION_UNITS)
+        return Box._make([value / POSITION_UNITS for value in self[:4]])
 
     def after(self, elapsed_ms: int) -> "Motion":
         """Steady motion in the world, seen in perspective: size goes as 1 / (1 - growth * t), speed as its square."""
         _, _, width, height, speed_x, speed_y, growth = self
+        if not growth:  # what follows gives the same, slowly
+            x, y = (_rounded(speed * elapsed_ms * POSITION_UNITS, 1000 * SPEED_UNITS) for speed in self[4:6])
+            return self._moved(x, y, width, height, speed_x, speed_y, 0)
         distance = min(max(_UNIT - growth * elapsed_ms, _UNIT // 4), _UNIT * 8)
         travel, square = elapsed_ms * POSITION_UNITS * GROWTH_UNITS // SPEED_UNITS, distance * distance
         return self._moved(
@@ -120,7 +123,7 @@ class Motion(NamedTuple):
         width, height = max(1, width), max(1, height)
         left, top = self.left + x + _rounded(self.width - width, 2), self.top + y + _rounded(self.height - height, 2)
         values = [left, top, width, height, *rates]
-        if max(map(abs, values)) > _LARGEST:
+        if max(values) > _LARGEST or min(values) < -_LARGEST:
             values = [min(max(value, -_LARGEST), _LARGEST) for value in values]
         return Motion(*values)
 

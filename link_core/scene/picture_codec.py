@@ -15,7 +15,7 @@ import PIL.Image
 
 from link_core.arrays import Image
 from link_core.errors import LimitError, PeerError
-from link_core.limits import check_frame_size
+from link_core.limits import MAX_SIDE_PX, check_frame_size
 
 _LARGE = 0x80
 _SEQUENCE_HEADER, _FRAME = 1, 6
@@ -26,13 +26,27 @@ def _units(stream: bytes) -> dict[int, bytes]:
     units, reader = {}, io.BytesIO(stream)
     while header := reader.read(1):
         size = shift = 0
-        while True:
+        while shift < 35:
             byte = reader.read(1)[0]
             size, shift = size | (byte & 0x7F) << shift, shift + 7
             if byte < 0x80:
                 break
         units[header[0] >> 3] = reader.read(size)
     return units
+
+
+def one_frame_of(stream: bytes) -> bytes:
+    """One packet of video, cut down to what can make at most one frame."""
+    try:
+        units = _units(stream)
+    except IndexError as error:
+        raise PeerError("a frame of video is cut short") from error
+    return _packet(units.get(_SEQUENCE_HEADER, b"")[:127], units.get(_FRAME, b""))
+
+
+def _packet(header: bytes, frame: bytes) -> bytes:
+    sequence = bytes([_SEQUENCE_HEADER << 3 | 2, len(header)]) + header if header else b""
+    return b"\x12\0" + sequence + bytes([_FRAME << 3]) + frame
 
 
 def encode_picture(image: Image, quality: int, hurry: bool = False) -> bytes:
@@ -66,15 +80,20 @@ def picture_size(data: bytes) -> tuple[int, int]:
     return _split(data)[1:3]
 
 
+def av1_decoder(most_px: int) -> "av.VideoCodecContext":
+    decoder = av.CodecContext.create("libdav1d", "r")
+    assert isinstance(decoder, av.VideoCodecContext)
+    # FFmpeg counts a frame's pixels with the padding of its rows.
+    decoder.thread_count, decoder.options = 1, {"max_pixels": str(most_px + 64 * MAX_SIDE_PX)}
+    return decoder
+
+
 def decode_picture(data: bytes) -> Image:
     tools, width, height, frame = _split(data)
     # A reduced still-picture header: main profile, any level, 16-bit sizes, 8-bit full-range 4:2:0.
     bits = f"00011{31:05b}11111111{width - 1:016b}{height - 1:016b}{tools:06b}" + "0001000010000000"
-    header = int(bits, 2).to_bytes(len(bits) // 8)
-    stream = bytes([0x12, 0, _SEQUENCE_HEADER << 3 | 2, len(header)]) + header + bytes([_FRAME << 3]) + frame
-    decoder = av.CodecContext.create("libdav1d", "r")
-    assert isinstance(decoder, av.VideoCodecContext)
-    decoder.thread_count = 1
+    stream = _packet(int(bits, 2).to_bytes(len(bits) // 8), frame)
+    decoder = av1_decoder(width * height)
     try:
         (picture,) = decoder.decode(av.Packet(stream)) or decoder.decode(None)
     except (av.FFmpegError, ValueError) as error:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 import cv2
 import numpy as np
@@ -77,10 +78,17 @@ class Reference:
             or len(result.changes) > _FLATTEN_AFTER_CHANGES
             or result._bytes > _FLATTEN_AFTER_BYTES
         ):
-            sheet, view = result._sheet()
-            jpeg = cv2.imencode(".jpg", sheet[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 93])[1]
-            return Reference(self.width, self.height, jpeg.tobytes(), view[:2].ravel().tolist())
+            return self._flattened(*result._sheet())
         return result
+
+    def replaced_by(self, picture: Image | None) -> "Reference":
+        if picture is None:
+            return self
+        return self._flattened(self._padded(resize(picture, self.width, self.height)), np.eye(3))
+
+    def _flattened(self, sheet: Image, view: Array) -> "Reference":
+        jpeg = cv2.imencode(".jpg", sheet[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 93])[1]
+        return Reference(self.width, self.height, jpeg.tobytes(), view[:2].ravel().tolist())
 
     def picture(self) -> Image:
         if self._picture is None:
@@ -115,7 +123,8 @@ class Reference:
             if change.light:
                 sheet = relit(sheet, 1 + np.array(change.light[:3]) / LIGHT_UNITS, np.array(change.light[3:]))
             if change.picture:
-                self._paint(sheet, view, change)
+                with suppress(PeerError):  # found only here, because an unwatched stream decodes nothing
+                    self._paint(sheet, view, change)
         self._drawn = len(self.changes), sheet, view
         return sheet, view
 

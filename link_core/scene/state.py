@@ -1,5 +1,7 @@
 """The scene as the server holds it. The edge applies the same updates to a mirror of it."""
 
+import copy
+import math
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,15 +13,18 @@ from link_core.errors import PeerError
 from link_core.limits import MAX_OBJECTS, check_frame_size
 from link_core.scene.map_codec import MAX_MAP_PX, decode_map, encode_map, map_size
 from link_core.scene.motion import NUDGE_BITS, POSITION_UNITS, Box, Motion
-from link_core.scene.picture_codec import decode_picture, picture_size
+from link_core.scene.picture_codec import picture_size
+from link_core.scene.records import object_record, records_of
 from link_core.scene.reference import Reference, check_change
-from link_core.scene.sprite import KIND_NAMES, MAX_LOOK_PX, OTHER
+from link_core.scene.sprite import KIND_NAMES, MAX_LOOK_PX, OTHER, is_learned
+from link_core.scene.video import Video
 from link_core.wire.store_pb2 import HeldObject, SceneCheckpoint
-from link_core.wire.uplink_pb2 import Canvas, SceneObject, SceneUpdate
+from link_core.wire.uplink_pb2 import Canvas, SceneUpdate
 
 MAX_REFERENCE_CHANGES = 8
 MAX_UPDATE_PX = 2**22
 """For all the shapes and looks of one update."""
+HOLD_MS, MAX_MOMENT_OFFSET_MS = 180, 250
 
 
 @dataclass(frozen=True)
@@ -40,13 +45,6 @@ class Shown:
         return self.motion_at(time_ms).box
 
 
-def object_record(identity: int, motion: Motion, kind: int = 0, shape: bytes = b"", look: bytes = b"") -> SceneObject:
-    values = [identity, *motion]
-    while not values[-1]:
-        values.pop()
-    return SceneObject(motion=values, kind=kind, shape=shape, look=look)
-
-
 @dataclass(frozen=True)
 class Scene:
     """Immutable: `apply` returns the next one."""
@@ -56,43 +54,70 @@ class Scene:
     objects: Mapping[int, Shown] = field(default_factory=dict)
     digest: int = 0
     updated_ms: int = 0
+    moment_ms: int | None = None
+    video: Video = field(default_factory=Video)
+
+    def moment_at(self, time_ms: int) -> int:
+        """The time to draw objects at. It differs from the clock's only for a camera that repeats frames."""
+        if self.moment_ms is None:
+            return time_ms
+        return self.moment_ms + (time_ms - self.updated_ms) * (time_ms - self.updated_ms > HOLD_MS)
 
     def check(self, update: SceneUpdate) -> None:
         """Raises for an update that must not be applied, before anything large is allocated."""
         scene = _blank(update.canvas) if update.HasField("canvas") else self
-        if len(update.objects) + len(update.nudges) > MAX_OBJECTS or len(update.reference) > MAX_REFERENCE_CHANGES:
+        count = len(update.objects) + len(update.packed_objects) + len(update.nudges)
+        if count > MAX_OBJECTS or len(update.reference) > MAX_REFERENCE_CHANGES:
             raise PeerError(f"more than {MAX_OBJECTS} objects or {MAX_REFERENCE_CHANGES} reference changes")
         pixels, reach = 0, 8 * POSITION_UNITS * max(scene.grid.width, scene.grid.height)
-        for record in update.objects:
+        for record in records_of(update):
             if not 5 <= len(record.motion) <= 8 or min(record.motion[0], *record.motion[3:5]) < 1:
                 raise PeerError("an object has no box")
             if scene.reference and max(map(abs, record.motion[1:5])) > reach:
                 raise PeerError("an object lies far outside the picture")
             if record.shape and record.kind not in KIND_NAMES:
                 raise PeerError("an object has no class")
-            look_px = int(np.prod(picture_size(record.look))) if record.look else 0
-            pixels += look_px + (int(np.prod(map_size(record.shape))) if record.shape else 0)
+            pictured = record.look and not is_learned(record.look)
+            look_px = math.prod(picture_size(record.look)) if pictured else 0
+            pixels += look_px + (math.prod(map_size(record.shape)) if record.shape else 0)
             if look_px > MAX_LOOK_PX or pixels > MAX_UPDATE_PX:
                 raise PeerError("an update's shapes and looks have too many pixels")
+        if abs(update.moment_ms) > MAX_MOMENT_OFFSET_MS:
+            raise PeerError("an update's moment is far from its time")
+        if scene.reference and update.video:
+            scene.video.check(update.video, scene.reference.width, scene.reference.height)
         for change in update.reference if scene.reference else ():
             assert scene.reference
             check_change(change, scene.reference.width, scene.reference.height)
-            if change.picture:
-                if np.prod(picture_size(change.picture)) > scene.reference.width * scene.reference.height:
-                    raise PeerError("a reference patch is larger than the picture")
-                decode_picture(change.picture)
+            if (
+                change.picture
+                and math.prod(picture_size(change.picture)) > scene.reference.width * scene.reference.height
+            ):
+                raise PeerError("a reference patch is larger than the picture")
 
     def apply(self, update: SceneUpdate, time_ms: int) -> "Scene":
         """Parts that depend on a lost update are skipped; the edge hears of the loss and makes it good."""
         scene = _blank(update.canvas) if update.HasField("canvas") else self
         if scene.reference is None:
             return scene
-        objects = dict(scene.objects)
+        # Copies, because a part of a message keeps the whole of it in memory.
+        changes = [copy.deepcopy(change) for change in update.reference]
+        reference, video = scene.reference, scene.video.with_pieces(update.video, time_ms)
+        if update.video_ends:
+            reference, video = reference.replaced_by(video.latest()), Video()
+        moment_ms = time_ms + update.moment_ms
+        objects = scene._objects_after(update, moment_ms)
+        digest = zlib.crc32(update.SerializeToString(), scene.digest)
+        held_ms = moment_ms if update.HasField("moment_ms") else None
+        return Scene(reference.with_changes(changes), scene.grid, objects, digest, time_ms, held_ms, video)
+
+    def _objects_after(self, update: SceneUpdate, time_ms: int) -> dict[int, Shown]:
+        objects = dict(self.objects)
         for identity in update.gone:
             objects.pop(identity, None)
         if update.whole_map:
-            objects = dict(scene._objects_in(update, time_ms))
-        for record in update.objects:
+            objects = dict(self._objects_in(update, time_ms))
+        for record in records_of(update):
             identity, motion = record.motion[0], Motion(*record.motion[1:])
             if record.shape and (identity in objects or len(objects) < MAX_OBJECTS):
                 objects[identity] = Shown(motion, time_ms, record.kind, record.shape, record.look, motion.box)
@@ -101,10 +126,7 @@ class Scene:
         for nudge in update.nudges:
             if shown := objects.get(identity := nudge >> NUDGE_BITS):
                 objects[identity] = replace(shown, motion=shown.motion_at(time_ms).nudged(nudge), time_ms=time_ms)
-        # Copies, because a part of a message keeps the whole of it in memory.
-        changes = [type(change).FromString(change.SerializeToString()) for change in update.reference]
-        digest = zlib.crc32(update.SerializeToString(), scene.digest)
-        return Scene(scene.reference.with_changes(changes), scene.grid, objects, digest, time_ms)
+        return objects
 
     def _objects_in(self, update: SceneUpdate, time_ms: int) -> Iterator[tuple[int, Shown]]:
         """Splits a whole map into objects, and takes each one's speed from its match in the map before."""
@@ -147,6 +169,10 @@ class Scene:
             ],
             digest=self.digest,
             updated_ms=self.updated_ms,
+            moment_ms=self.moment_ms,
+            video=[*self.video.frames, *self.video.waiting.values()],
+            video_frames=len(self.video.frames),
+            next_piece=self.video.next_index,
         ).SerializeToString()
 
     @staticmethod
@@ -167,7 +193,10 @@ class Scene:
             for held in saved.objects
             for record in [held.object]
         }
-        return Scene(reference, _blank(saved.canvas).grid, objects, saved.digest, saved.updated_ms)
+        waiting = {held.piece.index: held for held in saved.video[saved.video_frames :]}
+        video = Video(tuple(saved.video[: saved.video_frames]), saved.next_piece, waiting)
+        moment_ms = saved.moment_ms if saved.HasField("moment_ms") else None
+        return Scene(reference, _blank(saved.canvas).grid, objects, saved.digest, saved.updated_ms, moment_ms, video)
 
 
 def canvas_of(width: int, height: int, grid: Box) -> Canvas:

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from link_core.wire import uplink_pb2 as semlink_dot_v1_dot_uplink__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16semlink/v1/store.proto\x12\nsemlink.v1\x1a\x17semlink/v1/uplink.proto\"y\n\nCheckpoint\x12 \n\x05hello\x18\x01 \x01(\x0b\x32\x11.semlink.v1.Hello\x12\x10\n\x08heard_ms\x18\x02 \x01(\x03\x12\x13\n\x0b\x65vidence_ms\x18\x03 \x01(\x03\x12\x13\n\x0b\x63\x61mera_lost\x18\x04 \x01(\x08\x12\r\n\x05state\x18\x05 \x01(\x0c\"S\n\x08Progress\x12\x0f\n\x07session\x18\x01 \x01(\x07\x12\x10\n\x08\x65poch_ms\x18\x02 \x01(\x03\x12\x13\n\x0bthrough_seq\x18\x03 \x01(\x04\x12\x0f\n\x07missing\x18\x04 \x03(\x04\"\xce\x01\n\x0fSceneCheckpoint\x12\"\n\x06\x63\x61nvas\x18\x01 \x01(\x0b\x32\x12.semlink.v1.Canvas\x12\x0c\n\x04\x62\x61se\x18\x02 \x01(\x0c\x12\x0c\n\x04view\x18\x03 \x03(\x01\x12.\n\treference\x18\x04 \x03(\x0b\x32\x1b.semlink.v1.ReferenceChange\x12\'\n\x07objects\x18\x05 \x03(\x0b\x32\x16.semlink.v1.HeldObject\x12\x0e\n\x06\x64igest\x18\x06 \x01(\x07\x12\x12\n\nupdated_ms\x18\x07 \x01(\x03\"X\n\nHeldObject\x12\'\n\x06object\x18\x01 \x01(\x0b\x32\x17.semlink.v1.SceneObject\x12\x0f\n\x07time_ms\x18\x02 \x01(\x03\x12\x10\n\x08\x64rawn_at\x18\x03 \x03(\x11\"K\n\rUavCheckpoint\x12(\n\x08pictures\x18\x01 \x03(\x0b\x32\x16.semlink.v1.UavPicture\x12\x10\n\x08times_ms\x18\x02 \x03(\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16semlink/v1/store.proto\x12\nsemlink.v1\x1a\x17semlink/v1/uplink.proto\"y\n\nCheckpoint\x12 \n\x05hello\x18\x01 \x01(\x0b\x32\x11.semlink.v1.Hello\x12\x10\n\x08heard_ms\x18\x02 \x01(\x03\x12\x13\n\x0b\x65vidence_ms\x18\x03 \x01(\x03\x12\x13\n\x0b\x63\x61mera_lost\x18\x04 \x01(\x08\x12\r\n\x05state\x18\x05 \x01(\x0c\"S\n\x08Progress\x12\x0f\n\x07session\x18\x01 \x01(\x07\x12\x10\n\x08\x65poch_ms\x18\x02 \x01(\x03\x12\x13\n\x0bthrough_seq\x18\x03 \x01(\x04\x12\x0f\n\x07missing\x18\x04 \x03(\x04\"\xc4\x02\n\x0fSceneCheckpoint\x12\"\n\x06\x63\x61nvas\x18\x01 \x01(\x0b\x32\x12.semlink.v1.Canvas\x12\x0c\n\x04\x62\x61se\x18\x02 \x01(\x0c\x12\x0c\n\x04view\x18\x03 \x03(\x01\x12.\n\treference\x18\x04 \x03(\x0b\x32\x1b.semlink.v1.ReferenceChange\x12\'\n\x07objects\x18\x05 \x03(\x0b\x32\x16.semlink.v1.HeldObject\x12\x0e\n\x06\x64igest\x18\x06 \x01(\x07\x12\x12\n\nupdated_ms\x18\x07 \x01(\x03\x12\x16\n\tmoment_ms\x18\x08 \x01(\x03H\x00\x88\x01\x01\x12$\n\x05video\x18\t \x03(\x0b\x32\x15.semlink.v1.HeldPiece\x12\x14\n\x0cvideo_frames\x18\n \x01(\r\x12\x12\n\nnext_piece\x18\x0b \x01(\rB\x0c\n\n_moment_ms\"C\n\tHeldPiece\x12%\n\x05piece\x18\x01 \x01(\x0b\x32\x16.semlink.v1.VideoPiece\x12\x0f\n\x07time_ms\x18\x02 \x01(\x03\"X\n\nHeldObject\x12\'\n\x06object\x18\x01 \x01(\x0b\x32\x17.semlink.v1.SceneObject\x12\x0f\n\x07time_ms\x18\x02 \x01(\x03\x12\x10\n\x08\x64rawn_at\x18\x03 \x03(\x11\"K\n\rUavCheckpoint\x12(\n\x08pictures\x18\x01 \x03(\x0b\x32\x16.semlink.v1.UavPicture\x12\x10\n\x08times_ms\x18\x02 \x03(\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,9 +37,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PROGRESS']._serialized_start=186
   _globals['_PROGRESS']._serialized_end=269
   _globals['_SCENECHECKPOINT']._serialized_start=272
-  _globals['_SCENECHECKPOINT']._serialized_end=478
-  _globals['_HELDOBJECT']._serialized_start=480
-  _globals['_HELDOBJECT']._serialized_end=568
-  _globals['_UAVCHECKPOINT']._serialized_start=570
-  _globals['_UAVCHECKPOINT']._serialized_end=645
+  _globals['_SCENECHECKPOINT']._serialized_end=596
+  _globals['_HELDPIECE']._serialized_start=598
+  _globals['_HELDPIECE']._serialized_end=665
+  _globals['_HELDOBJECT']._serialized_start=667
+  _globals['_HELDOBJECT']._serialized_end=755
+  _globals['_UAVCHECKPOINT']._serialized_start=757
+  _globals['_UAVCHECKPOINT']._serialized_end=832
 # @@protoc_insertion_point(module_scope)

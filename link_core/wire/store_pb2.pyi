@@ -97,10 +97,17 @@ class SceneCheckpoint(_message.Message):
     OBJECTS_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
     UPDATED_MS_FIELD_NUMBER: _builtins.int
+    MOMENT_MS_FIELD_NUMBER: _builtins.int
+    VIDEO_FIELD_NUMBER: _builtins.int
+    VIDEO_FRAMES_FIELD_NUMBER: _builtins.int
+    NEXT_PIECE_FIELD_NUMBER: _builtins.int
     base: _builtins.bytes
     """A JPEG of the reference with its margin, and the affine map from it to the picture."""
     digest: _builtins.int
     updated_ms: _builtins.int
+    moment_ms: _builtins.int
+    video_frames: _builtins.int
+    next_piece: _builtins.int
     @_builtins.property
     def canvas(self) -> _uplink_pb2.Canvas: ...
     @_builtins.property
@@ -111,6 +118,10 @@ class SceneCheckpoint(_message.Message):
 
     @_builtins.property
     def objects(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldObject]: ...
+    @_builtins.property
+    def video(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldPiece]:
+        """The frames since the key frame, each whole, then the pieces that wait for others."""
+
     def __init__(
         self,
         *,
@@ -121,14 +132,43 @@ class SceneCheckpoint(_message.Message):
         objects: _abc.Iterable[Global___HeldObject] | None = ...,
         digest: _builtins.int = ...,
         updated_ms: _builtins.int = ...,
+        moment_ms: _builtins.int | None = ...,
+        video: _abc.Iterable[Global___HeldPiece] | None = ...,
+        video_frames: _builtins.int = ...,
+        next_piece: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["canvas", b"canvas"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_moment_ms", b"_moment_ms", "canvas", b"canvas", "moment_ms", b"moment_ms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "canvas", b"canvas", "digest", b"digest", "objects", b"objects", "reference", b"reference", "updated_ms", b"updated_ms", "view", b"view"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_moment_ms", b"_moment_ms", "base", b"base", "canvas", b"canvas", "digest", b"digest", "moment_ms", b"moment_ms", "next_piece", b"next_piece", "objects", b"objects", "reference", b"reference", "updated_ms", b"updated_ms", "video", b"video", "video_frames", b"video_frames", "view", b"view"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__moment_ms: _TypeAlias = _typing.Literal["moment_ms"]  # noqa: Y015
+    _WhichOneofArgType__moment_ms: _TypeAlias = _typing.Literal["_moment_ms", b"_moment_ms"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__moment_ms) -> _WhichOneofReturnType__moment_ms | None: ...
+
+Global___SceneCheckpoint: _TypeAlias = SceneCheckpoint  # noqa: Y015
+
+@_typing.final
+class HeldPiece(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PIECE_FIELD_NUMBER: _builtins.int
+    TIME_MS_FIELD_NUMBER: _builtins.int
+    time_ms: _builtins.int
+    @_builtins.property
+    def piece(self) -> _uplink_pb2.VideoPiece: ...
+    def __init__(
+        self,
+        *,
+        piece: _uplink_pb2.VideoPiece | None = ...,
+        time_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece", "time_ms", b"time_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SceneCheckpoint: _TypeAlias = SceneCheckpoint  # noqa: Y015
+Global___HeldPiece: _TypeAlias = HeldPiece  # noqa: Y015
 
 @_typing.final
 class HeldObject(_message.Message):

@@ -290,9 +290,19 @@ class SceneUpdate(_message.Message):
     WHOLE_MAP_FIELD_NUMBER: _builtins.int
     WHOLE_MAP_KIND_FIELD_NUMBER: _builtins.int
     NUDGES_FIELD_NUMBER: _builtins.int
+    MOMENT_MS_FIELD_NUMBER: _builtins.int
+    VIDEO_FIELD_NUMBER: _builtins.int
+    VIDEO_ENDS_FIELD_NUMBER: _builtins.int
+    PACKED_OBJECTS_FIELD_NUMBER: _builtins.int
     whole_map: _builtins.bytes
     """The paper's scheme: one map of the whole frame, which replaces every object."""
     whole_map_kind: _builtins.int
+    moment_ms: _builtins.int
+    """For a camera that repeats frames: this frame shows the scene as it is this long after time_ms, and the
+    server holds that moment as the camera does. The motion in this update is for that moment.
+    """
+    video_ends: _builtins.bool
+    """The last frame of video becomes the reference."""
     @_builtins.property
     def objects(self) -> _containers.RepeatedCompositeFieldContainer[Global___SceneObject]: ...
     @_builtins.property
@@ -307,6 +317,14 @@ class SceneUpdate(_message.Message):
     def nudges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Small corrections to predicted motion: an id in the top 6 bits, and the rest as link_core/scene/motion.py says."""
 
+    @_builtins.property
+    def video(self) -> _containers.RepeatedCompositeFieldContainer[Global___VideoPiece]:
+        """The fallback. While a whole key frame is held, video is shown in place of the reference and the looks."""
+
+    @_builtins.property
+    def packed_objects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """More objects with shapes, in fewer bytes: see link_core/scene/records.py."""
+
     def __init__(
         self,
         *,
@@ -317,14 +335,60 @@ class SceneUpdate(_message.Message):
         whole_map: _builtins.bytes = ...,
         whole_map_kind: _builtins.int = ...,
         nudges: _abc.Iterable[_builtins.int] | None = ...,
+        moment_ms: _builtins.int | None = ...,
+        video: _abc.Iterable[Global___VideoPiece] | None = ...,
+        video_ends: _builtins.bool = ...,
+        packed_objects: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["canvas", b"canvas"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_moment_ms", b"_moment_ms", "canvas", b"canvas", "moment_ms", b"moment_ms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["canvas", b"canvas", "gone", b"gone", "nudges", b"nudges", "objects", b"objects", "reference", b"reference", "whole_map", b"whole_map", "whole_map_kind", b"whole_map_kind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_moment_ms", b"_moment_ms", "canvas", b"canvas", "gone", b"gone", "moment_ms", b"moment_ms", "nudges", b"nudges", "objects", b"objects", "packed_objects", b"packed_objects", "reference", b"reference", "video", b"video", "video_ends", b"video_ends", "whole_map", b"whole_map", "whole_map_kind", b"whole_map_kind"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__moment_ms: _TypeAlias = _typing.Literal["moment_ms"]  # noqa: Y015
+    _WhichOneofArgType__moment_ms: _TypeAlias = _typing.Literal["_moment_ms", b"_moment_ms"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__moment_ms) -> _WhichOneofReturnType__moment_ms | None: ...
+
+Global___SceneUpdate: _TypeAlias = SceneUpdate  # noqa: Y015
+
+@_typing.final
+class VideoPiece(_message.Message):
+    """All or part of one frame of AV1. A piece that was lost may be sent again."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    CONTINUED_FIELD_NUMBER: _builtins.int
+    WIDTH_FIELD_NUMBER: _builtins.int
+    HEIGHT_FIELD_NUMBER: _builtins.int
+    AGE_MS_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    """Counts up by one, across key frames too."""
+    data: _builtins.bytes
+    continued: _builtins.bool
+    """The next piece belongs to the same frame."""
+    width: _builtins.int
+    """Set on a key frame's first piece."""
+    height: _builtins.int
+    age_ms: _builtins.int
+    """How long before time_ms its frame was captured."""
+    def __init__(
+        self,
+        *,
+        index: _builtins.int = ...,
+        data: _builtins.bytes = ...,
+        continued: _builtins.bool = ...,
+        width: _builtins.int = ...,
+        height: _builtins.int = ...,
+        age_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_ms", b"age_ms", "continued", b"continued", "data", b"data", "height", b"height", "index", b"index", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SceneUpdate: _TypeAlias = SceneUpdate  # noqa: Y015
+Global___VideoPiece: _TypeAlias = VideoPiece  # noqa: Y015
 
 @_typing.final
 class Canvas(_message.Message):
@@ -367,6 +431,7 @@ class SceneObject(_message.Message):
     shape: _builtins.bytes
     """A new shape replaces the old shape and look together."""
     look: _builtins.bytes
+    """The learned codec's (link_models/look_code.py) if its first byte has bit 6 set; otherwise a picture."""
     @_builtins.property
     def motion(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """id, left, top, width, height, x speed, y speed, growth; zeros at the end may be left out.

@@ -80,10 +80,13 @@ def _denoising_strip(settings: Settings, report: Report, count: int) -> None:
         return
     crop, box, kind, moment = max(inside, key=lambda entry: entry[1].area)
     assert moment.edge_map is not None
-    size = diffusion.crop_size(box.width, box.height, large=False)
+    size, traits = (
+        (diffusion.SMALL,) * 2,
+        diffusion.traits_of(1 if kind == "person" else 2, box.width / box.height, None),
+    )
     backdrop = np.median([m.source[crop.slices()] for m in moments], 0).astype(np.uint8)
     shape = cv2.resize(moment.edge_map, whole.pixels()[2:], interpolation=cv2.INTER_NEAREST)[box.slices()] > 0
-    condition = diffusion.Condition.of(resize(backdrop, *size), shape, 1 if kind == "person" else 2, None, 0)
+    condition = diffusion.Condition.of(resize(backdrop, *size), shape, None, traits)
     decoder, guidance = (
         load_graph(find_model("decoder", settings.models), "decoder"),
         PRESETS["paper"]["scene"]["guidance"],

@@ -1,115 +1,93 @@
-"""Trains the scene decoder on objects coded as the edge codes them."""
+"""Trains the scene decoder: the look codec and the denoiser, end to end."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-import cv2
 import numpy as np
 import timm
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from link_core.arrays import Array, Image, resize
-from link_core.scene.picture_codec import decode_picture
-from link_core.scene.sprite import OTHER, encode_look, shrink_shape
+from link_core.arrays import Array, Image
+from link_core.scene.sprite import PERSON, VEHICLE
 from link_lab.training import footage
+from link_lab.training.crops import Crops
 from link_lab.training.footage import Camera, Cutout
 from link_lab.training.loop import History, Job, train
 from link_models import diffusion
-from link_models.diffusion import Condition
-from link_models.networks.denoiser import DETAIL_SPREAD, Denoiser
+from link_models.look_code import LEVELS
+from link_models.networks.denoiser import DETAIL_SPREAD
+from link_models.networks.scene_decoder import SceneDecoder
 
-PERCEPTUAL_WEIGHT = 1.5
+PERCEPTUAL_WEIGHT, PAINT_WEIGHT = 1.5, 0.5
+_LOG_PRICES = (-5.0, -10.0)
+"""What a bit of a look costs in the loss, at the lowest level and the highest."""
+_BARE_SHARE, _NULL_SHARE = 0.12, 0.03
+"""Of the crops: drawn with no look, and with no map either (for guidance)."""
 Labeller = Callable[[Image, Image], Array]
 
 
-class Examples:
-    def __init__(self, pools: list[list[Cutout]]) -> None:
-        """Each pool is drawn from in proportion to the square root of its size."""
-        self.backdrops = [c.backdrop for pool in pools for c in pool if c.backdrop is not None]
-        self.by_size: dict[tuple[int, int], tuple[list[Cutout], list[float]]] = {}
-        for pool in pools:
-            for cutout in pool:
-                _, _, width, height = cv2.boundingRect(cutout.mask)
-                cutouts, weights = self.by_size.setdefault(diffusion.crop_size(width, height, False), ([], []))
-                cutouts.append(cutout)
-                # Sharp objects teach more than ones of a few pixels.
-                weights.append(len(pool) ** -0.5 * min(1.0, width * height / 1500) ** 0.7)
-
-    def batch(self, rng: np.random.Generator, count: int) -> tuple[list[Condition], Array]:
-        sizes = list(self.by_size)
-        shares = np.array([sum(self.by_size[size][1]) for size in sizes])
-        size = sizes[rng.choice(len(sizes), p=shares / shares.sum())]
-        cutouts, weights = self.by_size[size][0], np.array(self.by_size[size][1])
-        if rng.random() < 0.1:
-            size, count = (size[0] * 2, size[1] * 2), count // 3
-            weights = weights * [min(cutout.mask.size, 20_000) ** 1.5 for cutout in cutouts]
-        picks = rng.choice(len(cutouts), count, p=weights / weights.sum())
-        pairs = [self.example(rng, cutouts[pick], size) for pick in picks]
-        return [condition for condition, _ in pairs], np.stack([target for _, target in pairs])
-
-    def example(self, rng: np.random.Generator, cutout: Cutout, size: tuple[int, int]) -> tuple[Condition, Array]:
-        x, y, width, height = cv2.boundingRect(cutout.mask)
-        margin_x, margin_y = round(width * diffusion.MARGIN), round(height * diffusion.MARGIN)
-        flip, gain = int(rng.choice([-1, 1])), rng.uniform(0.7, 1.3) * rng.uniform(0.93, 1.07, 3)
-        order = rng.permutation(3) if rng.random() < 0.2 else np.arange(3)
-
-        def window(picture: Array) -> Array:
-            padded = cv2.copyMakeBorder(picture, margin_y, margin_y, margin_x, margin_x, cv2.BORDER_REPLICATE)
-            return resize(padded[y : y + height + 2 * margin_y, x : x + width + 2 * margin_x], *size)[:, ::flip]
-
-        def toned(picture: Image) -> Image:
-            return (picture[..., order] * gain).clip(0, 255).astype(np.uint8)
-
-        picture, cover = toned(window(cutout.image)), window(cutout.mask.astype(np.float32)).clip(0, 1)
-        if cutout.backdrop is None:
-            backdrop = toned(resize(self.backdrops[rng.integers(len(self.backdrops))], *size))
-            shade = np.ones(cover.shape)
-        else:
-            backdrop = toned(window(cutout.backdrop))
-            shade = cv2.GaussianBlur(((picture.mean(2) + 5) / (backdrop.mean(2) + 5)).clip(0.3, 1), (0, 0), 0.8)
-        backdrop = cv2.GaussianBlur(backdrop, (0, 0), rng.uniform(0.2, 1.5))
-        alpha = cv2.GaussianBlur(cover, (0, 0), 0.5)[..., None]
-        target = picture * alpha + backdrop * shade[..., None] * (1 - alpha)
-
-        box = np.s_[size[1] // 8 : -size[1] // 8, size[0] // 8 : -size[0] // 8]
-        mask, area = cover[box] >= min(0.5, cover[box].max()), cover[box].size
-        look = b""
-        if rng.random() < 0.75:
-            richness = rng.beta(1.2, 2)
-            look_px = min(width * height, area * 0.1 * 10 ** (richness + rng.normal(0, 0.15)))
-            look = encode_look(picture[box], mask, look_px, int(np.clip(15 + 40 * richness + rng.normal(0, 8), 5, 70)))
-        shape = shrink_shape(mask, min(width * height, area * rng.uniform(0.12, 0.7)))
-        kind = OTHER if rng.random() < 0.05 else cutout.kind
-        condition = Condition.of(backdrop, shape, kind, decode_picture(look) if look else None, len(look))
-        return condition.without_map() if rng.random() < 0.05 else condition, diffusion.to_signal(target)
+def to_signal(pictures: Tensor) -> Tensor:
+    return pictures.permute(0, 3, 1, 2).float() / 127.5 - 1
 
 
-def perceptual_net(device: str) -> nn.Module:
-    net = timm.create_model("resnet18.a1_in1k", pretrained=True, features_only=True, out_indices=(0, 1, 2, 3))
-    return net.eval().requires_grad_(False).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+class DecoderLoss:
+    def __init__(self, net: SceneDecoder, device: str) -> None:
+        features = timm.create_model("resnet18.a1_in1k", pretrained=True, features_only=True, out_indices=(0, 1, 2, 3))
+        self._features: nn.Module = features.eval().requires_grad_(False).to(device)
+        self._features.to(memory_format=torch.channels_last)
+        self._net, self._alpha_bar = net, torch.tensor(diffusion.ALPHA_BAR, dtype=torch.float32, device=device)
+        self._prices = torch.linspace(*_LOG_PRICES, LEVELS, device=device).exp()
 
+    def _look(self, picture: Tensor, cover: Tensor, traits: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
+        """The paint, and the codec's own loss."""
+        exact = self._net.look_encoder(picture, cover, traits).float()
+        # Values near zero are rounded, since most are. Larger ones get noise, which says more to the gradient.
+        code = exact + torch.where(exact.abs() < 1, exact.round() - exact, torch.rand_like(exact) - 0.5).detach()
+        smooth = F.smooth_l1_loss(exact, torch.zeros_like(exact), reduction="none", beta=0.5)
+        bits = self._net.prior(smooth + (exact.round().abs() - smooth).detach(), levels)
+        paint = self._net.look_painter(code, cover, traits).float()
+        colour, mask = to_signal(picture).split([3, 1], 1)
+        error = ((paint - colour).square() * (cover * (mask + 1.1) / 2)).mean((1, 2, 3)) / DETAIL_SPREAD**2
+        return paint, PAINT_WEIGHT * (error + 0.01).sqrt() + (levels * self._prices).sum(1) * bits
 
-def denoising_loss(net: Denoiser, features: nn.Module, examples: Examples, rng: np.random.Generator) -> Tensor:
-    """Eq. 16 with velocity weighting, and a perceptual term for the first step, which is often the only one."""
-    conditions, targets = examples.batch(rng, 12)
-    first = len(targets) * 2 // 3
-    timesteps = rng.integers(diffusion.TIMESTEPS * 2 // 3, size=len(targets))
-    timesteps[:first] = diffusion.TIMESTEPS - 1
-    stacked = np.stack([c.planes for c in conditions]), np.stack([c.traits for c in conditions])
-    clean, alpha_bar, planes, traits = (
-        torch.tensor(array, dtype=torch.float32, device=net.leave.weight.device)
-        for array in (targets, diffusion.ALPHA_BAR[timesteps], *stacked)
-    )
-    level = alpha_bar.reshape(-1, 1, 1, 1)
-    estimate = net(level.sqrt() * clean + (1 - level).sqrt() * torch.randn_like(clean), alpha_bar, planes, traits)
-    weight = 1 / DETAIL_SPREAD**2 + level / (1 - level)
-    error = ((estimate - clean).square() * weight).mean((1, 2, 3))
-    perceptual = sum(
-        (ours - theirs).square().mean((1, 2, 3)) / (theirs.square().mean() + 1e-6)
-        for ours, theirs in zip(features(estimate[:first] * 2.2), features(clean[:first] * 2.2), strict=True)
-    )
-    # Square roots keep crops with no look, whose colour is a guess, from drowning the rest.
-    return (error + 0.01).sqrt().mean() + PERCEPTUAL_WEIGHT * torch.as_tensor(perceptual / 4).mean()
+    def drawn(self, *crop: Tensor, bare: int = 0, null: int = 0, first: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The denoiser's estimate, its alpha-bar, and the look codec's loss.
+
+        The `first` crops start from pure noise. Of them, the first `bare` have no look and the first `null` no map.
+        """
+        target, backdrop, cover, picture, look_cover, look_traits, levels, pictured, traits = crop
+        paint, look_loss = self._look(picture, look_cover.float(), look_traits, levels)
+        paint = torch.where((traits == look_traits).all(1).view(-1, 1, 1, 1), paint, to_signal(pictured))
+        side, reference, cover, traits = target.shape[1], to_signal(backdrop), cover.float(), traits.clone()
+        layer = F.pad(F.interpolate(paint, side * 3 // 4, mode="bilinear"), [side // 8] * 4)
+        for some in (slice(bare), slice(len(target) - bare // 2, None)):
+            layer[some], traits[some, 4:] = 0, 0
+        for some in (slice(null), slice(len(target) - null // 2, None)):
+            cover[some], traits[some] = 0, 0
+        timesteps = torch.randint(diffusion.TIMESTEPS * 2 // 3, (len(target),), device=target.device)
+        timesteps[:first] = diffusion.TIMESTEPS - 1
+        level = self._alpha_bar[timesteps].reshape(-1, 1, 1, 1)
+        noisy = level.sqrt() * to_signal(target) + (1 - level).sqrt() * torch.randn_like(reference)
+        planes = torch.cat([layer * cover + reference * (1 - cover), reference, cover], 1)
+        return self._net.denoiser(noisy, level.flatten(), planes, traits).float(), level, look_loss
+
+    def __call__(self, *crop: Tensor) -> Tensor:
+        """Eq. 16 with velocity weighting, and a perceptual term for the first step, which is often the only one."""
+        clean, count = to_signal(crop[0]), len(crop[0])
+        first = count * 5 // 6
+        estimate, level, look_loss = self.drawn(
+            *crop, bare=round(count * _BARE_SHARE), null=round(count * _NULL_SHARE), first=first
+        )
+        error = ((estimate - clean).square() * (1 / DETAIL_SPREAD**2 + level / (1 - level))).mean((1, 2, 3))
+        perceptual = sum(
+            F.mse_loss(ours, theirs) / (theirs.square().mean().float() + 1e-6)
+            for ours, theirs in zip(*(self._features(x[:first] * 2.2) for x in (estimate, clean)), strict=True)
+        )
+        # Square roots keep crops with no look, whose colour is a guess, from drowning the rest.
+        return ((error + 0.01).sqrt() + look_loss).mean() + PERCEPTUAL_WEIGHT * perceptual / 4
 
 
 def model_labelled(camera: Camera, labeller: Labeller) -> Camera:
@@ -121,20 +99,28 @@ def solid_cutouts(camera: Camera) -> list[Cutout]:
     return [cutout for cutout in footage.camera_cutouts(camera, every=1, least_px=120) if cutout.mask.mean() > 0.16]
 
 
-def train_decoder(job: Job, labeller: Labeller) -> tuple[Denoiser, History]:
+def read_pools(data: Path, labeller: Labeller) -> list[list[Cutout]]:
     """Cameras that come without masks are labelled by `labeller(frame, reference)`."""
-    pools = [footage.photo_cutouts(job.data)]
-    for video in footage.find(job.data, "fixed/train/*/video.*"):
+
+    def cutouts(video: Path) -> list[Cutout]:
         camera = footage.read_camera(video, area_px=300_000)
-        if camera.labels is None:
-            camera = model_labelled(camera, labeller)
-        pools.append(solid_cutouts(camera))
-    held_out = Examples([pool[len(pool) * 19 // 20 :] for pool in pools])
-    examples = Examples([pool[: len(pool) * 19 // 20] for pool in pools])
-    net = Denoiser().to(memory_format=torch.channels_last)
-    features = perceptual_net(job.device)
+        return solid_cutouts(camera if camera.labels is not None else model_labelled(camera, labeller))
 
-    def loss_of(rng: np.random.Generator, testing: bool) -> Tensor:
-        return denoising_loss(net, features, held_out if testing else examples, rng)
+    with ThreadPoolExecutor(8) as pool:
+        return [footage.photo_cutouts(data), *pool.map(cutouts, footage.find(data, "fixed/train/*/video.*"))]
 
-    return net, train("decoder", net, loss_of, job, 3e-3)
+
+def train_decoder(job: Job, labeller: Labeller) -> tuple[SceneDecoder, History]:
+    pools = read_pools(job.data, labeller)
+    # Photos show the most varied objects, so theirs count several times.
+    pools[:1] = [[cutout for cutout in pools[0] if cutout.kind == kind] for kind in 4 * [PERSON] + 4 * [VEHICLE]]
+    photos = [footage.read_image(path) for path in footage.find(job.data, "images/train/coco/*")]
+    crops = (
+        Crops([pool[: len(pool) * 29 // 30] for pool in pools], photos),
+        Crops([pool[len(pool) * 29 // 30 :] for pool in pools], []),
+    )
+    net = SceneDecoder().to(memory_format=torch.channels_last)
+    loss_of = DecoderLoss(net, job.device)
+    return net, train(
+        "decoder", net, lambda rng, testing: crops[testing].batch(rng, job.batch(128)), loss_of, job, 3e-3
+    )

@@ -13,7 +13,9 @@ import torch
 from safetensors.torch import save
 from torch import nn
 
+from link_models.look_code import PRIOR_FILE
 from link_models.networks.graphs import GRAPHS, Signature
+from link_models.networks.scene_decoder import SceneDecoder
 
 
 def _onnx(module: nn.Module, signature: Signature) -> bytes:
@@ -49,6 +51,8 @@ def export_model(name: str, net: nn.Module, card: dict[str, Any], folder: Path) 
     files = {f"{name}.safetensors": save(tensors)}
     for graph, signature in GRAPHS[name].items():
         files[f"{graph}.onnx"] = _onnx(net.get_submodule(signature.module), signature)
+    if isinstance(net, SceneDecoder):
+        files[PRIOR_FILE] = net.prior.table().detach().numpy().astype("<f2").tobytes()
     folder.mkdir(parents=True, exist_ok=True)
     for file_name, content in files.items():
         (folder / file_name).write_bytes(content)

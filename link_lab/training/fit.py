@@ -3,6 +3,8 @@
 import copy
 import tempfile
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +12,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from edge_node.frames import GRID_PX
 from edge_node.scene.segmenter import Segmenter
-from edge_node.scene.sender import GRID_PX
 from edge_node.sources import Source
-from link_core.arrays import fit_area, psnr_db
+from link_core.arrays import Array, fit_area
 from link_core.errors import InputError
 from link_core.settings import Settings
 from link_lab.training import decoder, footage
 from link_lab.training.collage import Collage
+from link_lab.training.crops import Crops
 from link_lab.training.export import export_model
 from link_lab.training.footage import UNSCORED, Camera
 from link_lab.training.loop import Job, train
 from link_lab.training.recipes import training_device, training_facts
-from link_lab.training.segmenter import segmentation_loss
-from link_models import diffusion
+from link_lab.training.segmenter import draw_collages, segmentation_loss
 from link_models.catalogue import SHIPPED, find_model
 from link_models.networks.graphs import load_network
 
@@ -67,44 +69,56 @@ def _f_measure(net: nn.Module, collage: Collage) -> float:
 
 
 @torch.no_grad()
-def _crop_psnr_db(net: nn.Module, examples: decoder.Examples) -> float:
-    rng, scores = np.random.default_rng(0), list[float]()
-    for _ in range(16):
-        conditions, targets = examples.batch(rng, 6)
-        steps = diffusion.denoise(
-            lambda *inputs: [net(*map(torch.tensor, inputs)).numpy()], conditions, [0] * len(targets), "ddim", 1, 0
-        )
-        scores += map(psnr_db, map(diffusion.to_pixels, targets), map(diffusion.to_pixels, next(steps)))
-    return float(np.mean(scores))
+def _crop_psnr_db(net: Any, crops: Crops) -> float:
+    rng, loss, errors = np.random.default_rng(0), decoder.DecoderLoss(net, "cpu"), []
+    torch.manual_seed(0)
+    for _ in range(8):
+        batch = [torch.from_numpy(part) for part in crops.batch(rng, 16)]
+        drawn = loss.drawn(*batch, first=len(batch[0]))[0]
+        errors.append((drawn - decoder.to_signal(batch[0])).square().mean((1, 2, 3)))
+    return float((10 * torch.log10(4 / torch.cat(errors))).mean())
+
+
+@dataclass(frozen=True)
+class _Tuning:
+    draw: Callable[[np.random.Generator, Job], list[Array]]
+    loss_for: Callable[[Any, Job], Callable[..., Tensor]]
+    score: Callable[[nn.Module], float]
+    measure: str
+
+
+def _tunings(early: Camera, late: Camera) -> dict[str, _Tuning]:
+    collage, crops, late_crops = _collage(early), *(Crops([decoder.solid_cutouts(c)], []) for c in (early, late))
+    return {
+        "segmenter": _Tuning(
+            lambda rng, job: draw_collages(collage, job, rng),
+            lambda net, _: partial(segmentation_loss, net),
+            lambda net: _f_measure(net, _collage(late)),
+            "F-measure on model-labelled frames with pasted objects",
+        ),
+        "decoder": _Tuning(
+            lambda rng, job: crops.batch(rng, job.batch(128)),
+            lambda net, job: decoder.DecoderLoss(net, job.device),
+            lambda net: _crop_psnr_db(net, late_crops),
+            "PSNR of objects in dB",
+        ),
+    }
 
 
 def fit(settings: Settings, out: Path, minutes: float) -> list[str]:
     """Writes the bundle, and returns the scores before and after. A model that got no better is kept as it was."""
     if out.resolve() in (SHIPPED.resolve(), (settings.models or SHIPPED).resolve()):
         raise InputError(f"{out}: holds the models that fitting starts from; choose another --out")
-    (early, late), device = _halves(settings), training_device(settings)
-    collage, crops = _collage(early), decoder.Examples([decoder.solid_cutouts(early)])
-    features = decoder.perceptual_net(device)
-    plans: dict[str, tuple[Callable[[Any, np.random.Generator], Tensor], Callable[[nn.Module], float], str]] = {
-        "segmenter": (
-            lambda net, rng: segmentation_loss(net, collage, rng, device),
-            lambda net: _f_measure(net, _collage(late)),
-            "F-measure on model-labelled frames with pasted objects",
-        ),
-        "decoder": (
-            lambda net, rng: decoder.denoising_loss(net, features, crops, rng),
-            lambda net: _crop_psnr_db(net, decoder.Examples([decoder.solid_cutouts(late)])),
-            "PSNR of objects in dB",
-        ),
-    }
-    lines = [f"On the last {len(late.frames)} sampled frames, which were kept back:"]
-    for name, (loss_of, score, measure) in plans.items():
-        model = find_model(name, settings.models)
+    early, late = _halves(settings)
+    tunings, lines = _tunings(early, late), [f"On the last {len(late.frames)} sampled frames, which were kept back:"]
+    for name, tuning in tunings.items():
+        model, measure = find_model(name, settings.models), tuning.measure
         net = copy.deepcopy(start := load_network(model)).to(memory_format=torch.channels_last)
         with tempfile.TemporaryDirectory() as scratch:
-            job = Job(out, Path(scratch), 10**6, device, settings.seed, minutes * 60 / len(plans))
-            history = train(name, net, lambda rng, _: loss_of(net, rng), job, _LEARNING_RATE)  # noqa: B023
-        before, after = score(start), score(net)
+            job = Job(out, Path(scratch), 10**6, training_device(settings), settings.seed, minutes * 60 / len(tunings))
+            loss_of = tuning.loss_for(net, job)
+            history = train(name, net, lambda rng, _: tuning.draw(rng, job), loss_of, job, _LEARNING_RATE)  # noqa: B023
+        before, after = tuning.score(start), tuning.score(net)
         card = model.card | training_facts(history, job) | {"fitted_from": model.version}
         card["scores"] = {"measure": measure, "before": round(before, 4), "after": round(after, 4)}
         export_model(name, net if after > before else start, card, out)

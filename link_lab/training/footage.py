@@ -1,10 +1,10 @@
 """Reads the training data folder: fixed cameras, photos and their outlines. Only `train/` is opened."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import av
 import cv2
 import numpy as np
 
@@ -54,12 +54,13 @@ def read_image(path: Path) -> Image:
 
 
 def read_frames(video: Path, wanted: Array, area_px: int) -> Array:
-    frames, indices = [], set(wanted.tolist())
-    with av.open(str(video)) as container:
-        for index, frame in enumerate(container.decode(video=0)):
-            if index in indices:
-                size = fit_area(frame.width, frame.height, area_px)
-                frames.append(resize(frame.to_ndarray(format="rgb24"), *size))
+    frames, indices, capture = [], set(wanted.tolist()), cv2.VideoCapture(video)
+    for index in range(max(indices) + 1):
+        if capture.grab() and index in indices:
+            frame = cv2.cvtColor(capture.retrieve()[1], cv2.COLOR_BGR2RGB)
+            frames.append(resize(frame, *fit_area(frame.shape[1], frame.shape[0], area_px)))
+    if not frames:
+        raise InputError(f"{video}: not a video")
     return np.stack(frames)
 
 
@@ -84,8 +85,7 @@ def clean_background(frames: Array, labels: Array | None) -> Image:
 def read_camera(video: Path, most: int = 450, area_px: int = 130_000) -> Camera:
     name, masks_path = video.parent.name, video.parent / "masks.npz"
     if not masks_path.exists():
-        with av.open(str(video)) as container:
-            count = container.streams.video[0].frames
+        count = max(1, int(cv2.VideoCapture(video).get(cv2.CAP_PROP_FRAME_COUNT)))
         frames = read_frames(video, spread(np.arange(count), most // 4), area_px)
         return Camera(name, frames, None, clean_background(frames, None))
     masks = np.load(masks_path)["masks"][: FRAMES_OPEN_TO_TRAINING.get(name)]
@@ -101,7 +101,8 @@ def read_camera(video: Path, most: int = 450, area_px: int = 130_000) -> Camera:
 
 
 def read_cameras(data: Path) -> list[Camera]:
-    return [read_camera(video) for video in find(data, "fixed/train/*/video.*")]
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(read_camera, find(data, "fixed/train/*/video.*")))
 
 
 def _cut(image: Image, mask: Mask, kind: int, background: Image | None = None) -> Cutout:

@@ -78,9 +78,11 @@ def train_forecast(job: Job) -> tuple[Forecaster, History]:
     )
     net, split = Forecaster(), len(features) // 20
 
-    def loss_of(rng: np.random.Generator, held_out: bool) -> Tensor:
-        rows = torch.from_numpy(rng.integers(split, size=2048) if held_out else rng.integers(split, len(features), 512))
-        change, spread, usable = net(features[rows])
+    def draw(rng: np.random.Generator, held_out: bool) -> list[Array]:
+        return [rng.integers(split, size=2048) if held_out else rng.integers(split, len(features), 512)]
+
+    def loss_of(rows: Tensor) -> Tensor:
+        change, spread, usable = (output.float() for output in net(features[rows]))
         error = (anchors[rows] + change - truths[rows]).square()
         likelihood = error.detach() / (2 * spread**2) + spread.log()
         usability = F.binary_cross_entropy_with_logits(usable, (truths[rows] >= USUAL_THRESHOLD_DB).float())
@@ -88,4 +90,4 @@ def train_forecast(job: Job) -> tuple[Forecaster, History]:
             (error / (spread.detach().mean(1, keepdim=True) + 3) ** 2).mean() * 4 + 0.1 * likelihood.mean() + usability
         )
 
-    return net, train("forecast", net, loss_of, job, 3e-3)
+    return net, train("forecast", net, draw, loss_of, job, 3e-3)

@@ -1,21 +1,30 @@
-"""The one training loop: schedule, optimiser, progress bar, checkpoints and resume."""
+"""The one training loop: batches, schedule, progress bar, checkpoints and resume."""
 
 import json
 import math
+import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from rich.progress import MofNCompleteColumn, Progress, TextColumn
 from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+
+from link_core.arrays import Array
+from link_lab.training.optimiser import Optimiser
+from link_lab.training.stepper import Stepper
 
 CHECKPOINT_EVERY_S = 60.0
-LOG_POINTS = 60
+LOG_POINTS = 40
+Draw = Callable[[np.random.Generator, bool], Sequence[Array]]
+"""Makes one batch, from the held-out data if asked. With a GPU it runs in other processes."""
 
 
 @dataclass(frozen=True)
@@ -29,57 +38,30 @@ class Job:
     seed: int = 0
     seconds: float = math.inf
 
+    def batch(self, on_gpu: int) -> int:
+        return on_gpu if self.device == "cuda" else math.ceil(on_gpu / 10)
+
 
 @dataclass
 class History:
     """`curve` rows are (step, training loss, held-out loss)."""
 
     step: int = 0
-    cpu_s: float = 0.0
+    wall_s: float = 0.0
     curve: list[tuple[int, float, float]] = field(default_factory=list)
 
 
-def _orthogonalise(matrix: Tensor) -> Tensor:
-    """Pushes every singular value towards one with a quintic Newton-Schulz iteration."""
-    tall = matrix.shape[0] > matrix.shape[1]
-    x = matrix.T if tall else matrix
-    x = x / (x.norm() + 1e-12)
-    for _ in range(4):
-        gram = x @ x.T
-        x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
-    return x.T if tall else x
+@dataclass
+class _Batches(Dataset[list[Tensor]]):
+    """Each step has its own seed, so a resumed run equals an unbroken one."""
 
+    draw: Draw
+    seed: int
+    held_out: bool
 
-class Optimiser:
-    """Muon for dense convolutions and Adam for the rest.
-
-    torch's own Muon takes only matrices and works in bfloat16, which most CPUs emulate slowly.
-    """
-
-    def __init__(self, named: Iterable[tuple[str, nn.Parameter]]) -> None:
-        self.parameters = {name: p for name, p in named if p.requires_grad}
-        self.state = {
-            f"{moment}.{name}": torch.zeros_like(p)
-            for name, p in self.parameters.items()
-            for moment in ("mean", "square")
-        }
-
-    @torch.no_grad()
-    def step(self, rate: float, count: int) -> None:
-        nn.utils.clip_grad_norm_(self.parameters.values(), 1.0)
-        for name, p in self.parameters.items():
-            if p.grad is None:
-                continue
-            mean = self.state[f"mean.{name}"].lerp_(p.grad, 0.1)
-            if p.ndim == 4 and min(p.shape[:2]) >= 8:
-                flat = p.grad.lerp(mean, 0.9).flatten(1)
-                update = _orthogonalise(flat).reshape(p.shape) * (0.2 * math.sqrt(max(flat.shape)))
-                p.mul_(1 - 0.02 * rate)
-            else:
-                square = self.state[f"square.{name}"].lerp_(p.grad.square(), 0.01)
-                update = mean / (1 - 0.9**count) / ((square / (1 - 0.99**count)).sqrt() + 1e-8)
-            p.sub_(update, alpha=rate)
-            p.grad = None
+    def __getitem__(self, step: int) -> list[Tensor]:
+        arrays = self.draw(np.random.default_rng([self.seed, step, self.held_out]), self.held_out)
+        return [torch.from_numpy(part.astype(np.float32) if part.dtype == float else part) for part in arrays]
 
 
 def _save(path: Path, tensors: dict[str, Tensor], history: History) -> None:
@@ -97,56 +79,51 @@ def _restore(path: Path, tensors: dict[str, Tensor]) -> History:
         return History(**json.loads(saved.metadata()["history"]))
 
 
-def train(
-    name: str,
-    net: nn.Module,
-    loss_of: Callable[[np.random.Generator, bool], Tensor],
-    job: Job,
-    peak_rate: float,
-) -> History:
-    """Runs `job.steps` steps, carrying on from a checkpoint in `job.out` if there is one.
+def _loader(draw: Draw, job: Job, done_steps: int) -> DataLoader[list[Tensor]]:
+    cuda = job.device == "cuda"
+    cv2.setNumThreads(0)  # OpenCV's pool does not survive a fork
+    return DataLoader(
+        _Batches(draw, job.seed, False),
+        batch_size=None,
+        sampler=range(done_steps + 1, job.steps + 1),
+        num_workers=min(14, os.cpu_count() or 1) * cuda,
+        multiprocessing_context="fork" if cuda else None,
+        pin_memory=cuda,
+    )
 
-    `loss_of(rng, held_out)` draws a batch and returns its loss. Each step has its own seed, so a
-    resumed run equals an unbroken one.
-    """
+
+def train(name: str, net: nn.Module, draw: Draw, loss_of: Callable[..., Tensor], job: Job, peak_rate: float) -> History:
+    """Minimises `loss_of(*batch)`, carrying on from a checkpoint in `job.out` if there is one."""
     job.out.mkdir(parents=True, exist_ok=True)
     net.to(job.device).train()
-    optimiser = Optimiser(net.named_parameters())
-    tensors = net.state_dict() | optimiser.state
-    checkpoint = job.out / f"{name}.checkpoint"
+    optimiser = Optimiser(net)
+    tensors, checkpoint = net.state_dict() | optimiser.state, job.out / f"{name}.checkpoint"
     history = _restore(checkpoint, tensors) if checkpoint.exists() else History()
+    stepper = Stepper(loss_of, optimiser, job.device)
+    held_out = [_Batches(draw, job.seed, True)[index] for index in range(4)]
     saved_at = began_at = time.monotonic()
-    done, recent = history.step / job.steps, []
-
-    def seeded_loss(step: int, held_out: bool) -> Tensor:
-        rng = np.random.default_rng([job.seed, step, held_out])
-        torch.manual_seed(int(rng.integers(2**31)))
-        return loss_of(rng, held_out)
-
+    earlier_s, recent = history.wall_s, []
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TextColumn("{task.fields[loss]}"))
     with Progress(*columns) as progress:
         bar = progress.add_task(name, total=job.steps, completed=history.step, loss="")
-        while done < 1:
-            started = time.process_time()
-            history.step += 1
-            loss = seeded_loss(history.step, False)
-            torch.autograd.backward(loss)
-            done = min(1.0, max(history.step / job.steps, (time.monotonic() - began_at) / job.seconds))
-            warm_up, decay = history.step / 60, (1.01 - done) / 0.7
-            optimiser.step(peak_rate * min(1.0, warm_up, decay), history.step)
-            recent.append(loss.item())
-            if history.step % max(1, job.steps // LOG_POINTS) == 0 or done == 1:
+        for batch in _loader(draw, job, history.step):
+            history.step, history.wall_s = history.step + 1, earlier_s + time.monotonic() - began_at
+            done = min(1.0, max(history.step / job.steps, history.wall_s / job.seconds))
+            torch.manual_seed(job.seed * 2**32 + history.step)
+            recent.append(stepper(batch, peak_rate * min(1.0, history.step / 60, (1.005 - done) / 0.8), history.step))
+            if done == 1 or int(done * LOG_POINTS) > len(history.curve):
                 net.eval()
                 with torch.no_grad():
-                    held_out = np.mean([seeded_loss(batch, True).item() for batch in range(4)])
+                    own, other = (torch.stack(x).mean().item() for x in (recent, list(map(stepper.loss, held_out))))
                 net.train()
-                history.curve.append((history.step, float(np.mean(recent)), float(held_out)))
-                progress.update(bar, loss=f"loss {np.mean(recent):.4f}")
+                history.curve.append((history.step, own, other))
+                progress.update(bar, loss=f"loss {own:.4f}")
                 recent = []
-            history.cpu_s += time.process_time() - started
             progress.update(bar, completed=history.step)
-            if time.monotonic() - saved_at > CHECKPOINT_EVERY_S or done == 1:
+            if done == 1 or time.monotonic() - saved_at > CHECKPOINT_EVERY_S:
                 _save(checkpoint, tensors, history)
                 saved_at = time.monotonic()
+            if done == 1:
+                break
     net.cpu().eval()
     return history

@@ -56,8 +56,8 @@ RECIPES = {
     ),
     "decoder": Recipe(
         _decoder,
-        5000,
-        "The conditional DDPM that draws an object from its map, its look and the reference.",
+        10_000,
+        "The look codec, and the conditional DDPM that draws an object from its map, its look and the reference.",
         (
             *_CAMERAS,
             _COCO,
@@ -83,8 +83,8 @@ def training_facts(history: History, job: Job) -> dict[str, object]:
     return {
         "training": {
             "steps": history.step,
-            "cpu_minutes": round(history.cpu_s / 60, 1),
-            "device": job.device,
+            "minutes": round(history.wall_s / 60, 1),
+            "device": torch.cuda.get_device_name() if job.device == "cuda" else "cpu",
             "seed": job.seed,
         },
         "scores": {"held_out_loss": round(history.curve[-1][2], 4)},

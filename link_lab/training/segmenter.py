@@ -1,22 +1,28 @@
 """Trains the segmenter."""
 
+from functools import partial
+
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
+from link_core.arrays import Array
 from link_lab.training import footage
 from link_lab.training.collage import Collage
 from link_lab.training.loop import History, Job, train
 from link_models.networks.segmenter import Segmenter
 
 
-def segmentation_loss(net: Segmenter, collage: Collage, rng: np.random.Generator, device: str) -> Tensor:
-    # Some large crops, so that the pooled gates learn what a mostly empty frame looks like.
-    side, count = (224, 5) if rng.random() < 0.25 else (112, 16)
-    batch = zip(*(collage.example(rng, side) for _ in range(count)), strict=True)
-    frames, references, labels = (torch.from_numpy(np.stack(part)).to(device) for part in batch)
-    objects, classes = net(frames, references)
+def draw_collages(collage: Collage, job: Job, rng: np.random.Generator) -> list[Array]:
+    """Frames, references and labels. Some are large, so that the pooled gates learn a mostly empty frame."""
+    side, count = (224, 24) if rng.random() < 0.25 else (112, 80)
+    examples = (collage.example(rng, side) for _ in range(max(job.batch(count), count // 5)))
+    return [np.stack(part) for part in zip(*examples, strict=True)]
+
+
+def segmentation_loss(net: nn.Module, frames: Tensor, references: Tensor, labels: Tensor) -> Tensor:
+    objects, classes = (logits.float() for logits in net(frames, references))
     scored = (labels != footage.UNSCORED).float()
     truth = (labels > 0) * scored
     pixel = F.binary_cross_entropy_with_logits(objects[:, 0], truth, scored)
@@ -33,5 +39,5 @@ def train_segmenter(job: Job) -> tuple[Segmenter, History]:
     photos = [footage.read_image(path) for path in footage.find(job.data, "images/train/coco/*")[::2]]
     collage = Collage(cameras, cutouts, photos)
     net = Segmenter(pretrained=True).to(memory_format=torch.channels_last)
-    history = train("segmenter", net, lambda rng, _: segmentation_loss(net, collage, rng, job.device), job, 4e-3)
-    return net, history
+    loss_of = partial(segmentation_loss, net)
+    return net, train("segmenter", net, lambda rng, _: draw_collages(collage, job, rng), loss_of, job, 3e-3)

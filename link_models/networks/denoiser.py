@@ -8,14 +8,16 @@ from link_models.diffusion import PLANES, TRAITS
 
 DETAIL_SPREAD = 0.25
 """The standard deviation of a true crop about its sketch."""
-_EMBEDDING = 64
+EMBEDDING = 64
 
 
-class _Block(nn.Module):
+class Block(nn.Module):
+    """A residual pair of convolutions, modulated by an embedding."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.first = nn.Sequential(nn.Conv2d(width, width, 3, padding=1, bias=False), nn.BatchNorm2d(width))
-        self.modulate = nn.Linear(_EMBEDDING, 2 * width)
+        self.modulate = nn.Linear(EMBEDDING, 2 * width)
         self.second = nn.Conv2d(width, width, 3, padding=1)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
@@ -26,11 +28,11 @@ class _Block(nn.Module):
 class Denoiser(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.embed = nn.Sequential(nn.Linear(TRAITS + 2, _EMBEDDING), nn.SiLU())
+        self.embed = nn.Sequential(nn.Linear(TRAITS + 2, EMBEDDING), nn.SiLU())
         self.enter = nn.Conv2d(3 + PLANES, 40, 4, 2, 1)
         self.down = nn.ModuleList([nn.Conv2d(40, 72, 2, 2), nn.Conv2d(72, 112, 2, 2)])
         self.up = nn.ModuleList([nn.Conv2d(112, 4 * 72, 1), nn.Conv2d(72, 4 * 40, 1)])
-        self.blocks = nn.ModuleList(_Block(width) for width in (40, 72, 112, 112, 72, 40))
+        self.blocks = nn.ModuleList(Block(width) for width in (40, 72, 112, 112, 72, 40))
         self.leave = nn.Conv2d(40, 12, 3, padding=1)
         for parameter in self.leave.parameters():
             nn.init.zeros_(parameter)

@@ -1,6 +1,6 @@
 """The graphs that each model runs as: what is exported to ONNX, and what runs in torch on CUDA."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -12,8 +12,10 @@ from link_core.uav.forecast_features import FEATURES
 from link_core.uav.rates import TEXTURE_SYMBOLS
 from link_models.catalogue import Model
 from link_models.diffusion import PLANES, TRAITS
-from link_models.networks.denoiser import Denoiser
+from link_models.look_code import VALUES
+from link_models.looks import SIDE
 from link_models.networks.forecaster import Forecaster
+from link_models.networks.scene_decoder import SceneDecoder
 from link_models.networks.stvae import SYMBOLS, StVae
 
 
@@ -22,8 +24,9 @@ class Signature:
     """`inputs` gives an example shape for each input, in order. Pictures are uint8 and channels-last."""
 
     module: str
-    inputs: dict[str, tuple[int, ...]]
+    inputs: Mapping[str, tuple[int, ...]]
     outputs: int = 1
+    any_size: bool = True
 
     def examples(self) -> tuple[Tensor, ...]:
         return tuple(
@@ -33,8 +36,9 @@ class Signature:
 
     def free_axes(self) -> dict[str, dict[int, str]]:
         return {
-            name: {0: "n"} | ({} if len(shape) < 4 else {1: "y", 2: "x"} if shape[3] == 3 else {2: "y", 3: "x"})
+            name: {0: "n"} | {axis: f"{name}_{axis}" for axis in sides if len(shape) == 4 and self.any_size}
             for name, shape in self.inputs.items()
+            for sides in [(1, 2) if name.endswith("picture") else (2, 3)]
         }
 
 
@@ -56,15 +60,20 @@ def _codec(name: str) -> dict[str, Signature]:
 
 NETWORKS: dict[str, Callable[[], nn.Module]] = {
     "segmenter": _segmenter,
-    "decoder": Denoiser,
+    "decoder": SceneDecoder,
     "stvae": StVae,
     "deepjscc": StVae,
     "forecast": Forecaster,
 }
 _CROP = {"noisy": (2, 3, 48, 64), "alpha_bar": (2,), "planes": (2, PLANES, 48, 64), "traits": (2, TRAITS)}
+_LOOK = {"cover": (2, 1, SIDE, SIDE), "traits": (2, TRAITS)}
 GRAPHS = {
     "segmenter": {"segmenter": Signature("", {"picture": (1, 64, 80, 3), "reference_picture": (1, 64, 80, 3)}, 2)},
-    "decoder": {"decoder": Signature("", _CROP)},
+    "decoder": {
+        "decoder": Signature("denoiser", _CROP),
+        "decoder_look_encoder": Signature("look_encoder", {"picture": (2, SIDE, SIDE, 4), **_LOOK}, any_size=False),
+        "decoder_look_painter": Signature("look_painter", {"code": (2, VALUES), **_LOOK}, any_size=False),
+    },
     "stvae": _codec("stvae"),
     "deepjscc": {},  # a baseline that only the benchmark runs, in torch
     "forecast": {"forecast": Signature("", {"features": (2, FEATURES)}, 3)},

@@ -83,11 +83,13 @@ class Transform(nn.Module):
 
     def forward(self, pictures: Tensor) -> Tensor:
         """Takes [n, y, x, RGB] uint8."""
-        return F.conv2d(self._patches(pictures), self.basis)
+        with torch.autocast("cuda", enabled=False):
+            return F.conv2d(self._patches(pictures), self.basis)
 
     def inverse(self, coefficients: Tensor) -> Tensor:
         """Returns [n, RGB, y, x], about -0.45 to 0.55."""
-        return F.pixel_shuffle(F.conv2d(coefficients, self.basis.transpose(0, 1)), PATCH_PX)
+        with torch.autocast("cuda", enabled=False):
+            return F.pixel_shuffle(F.conv2d(coefficients.float(), self.basis.transpose(0, 1)), PATCH_PX)
 
 
 class Encoder(nn.Module):

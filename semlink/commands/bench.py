@@ -38,7 +38,7 @@ def bench(
     sweeps: Annotated[str, typer.Option(help="uav: budget, snr, error, or point for the flags as given.")] = "",
     schemes: Annotated[str, typer.Option(help="uav: a choice of schemes in place of all.")] = "",
     parts: Annotated[
-        str, typer.Option(help="speed: a choice of edge, run, uav, start, queries, streams, history.")
+        str, typer.Option(help="speed: a choice of edge, run, length, uav, start, queries, streams, history.")
     ] = "",
 ) -> None:
     """Measure Semlink against its rivals, on your own footage."""

@@ -11,6 +11,7 @@ from link_core.errors import PeerError
 from link_core.scene.map_codec import decode_map, encode_map, map_size
 from link_core.scene.motion import Box, Motion
 from link_core.scene.picture_codec import decode_picture, encode_picture, picture_size
+from link_core.scene.records import records_of, sprite_update
 from tests.footage import street, with_person
 
 
@@ -76,3 +77,18 @@ def test_a_nudge_lands_within_a_pixel_or_two(x, y, zoom, speed):
     assert 0 <= nudge < 2**26
     assert start.nudged(nudge).box == pytest.approx(goal.box, abs=1.7)
     assert start.nudged(nudge).speed_x == pytest.approx(goal.speed_x, abs=4)
+
+
+@given(
+    st.integers(1, 100),
+    st.tuples(
+        *[st.integers(-10, 600)] * 2, *[st.integers(1, 600)] * 2, *[st.integers(-600, 600)] * 2, st.integers(-200, 200)
+    ),
+    st.binary(min_size=1, max_size=300),
+    st.binary(max_size=50),
+)
+def test_an_objects_record_comes_back_whether_or_not_it_packs(identity, values, shape, look):
+    motion = Motion(*(4 * value for value in values[:4]), *values[4:])
+    (record,) = records_of(sprite_update(identity, motion, 2, shape, look))
+    assert (record.motion[0], Motion(*record.motion[1:])) == (identity, motion)
+    assert (record.kind, record.shape, record.look) == (2, shape, look)

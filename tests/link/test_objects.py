@@ -1,6 +1,10 @@
 import numpy as np
 
-from link_core.scene.motion import Box
+from link_core.scene.map_codec import encode_map
+from link_core.scene.motion import Box, Motion
+from link_core.scene.records import records_of, sprite_update
+from link_core.scene.sprite import VEHICLE
+from link_core.wire.uplink_pb2 import PublishRequest
 from tests.footage import campus, found_share, people_in, street, with_car, with_person
 
 
@@ -30,7 +34,29 @@ def test_steady_motion_costs_next_to_nothing(pair):
     link = pair(max_kbps=3)
     link.play([street()] * 60, 200)
     link.play(with_car(street(), x, 205) for x in range(290, 40, -2))
-    assert sum(len(request.scene.objects) for _, request in link.sent) <= 12
+    assert sum(len(records_of(request.scene)) for _, request in link.sent) <= 12
+
+
+def test_a_camera_that_repeats_frames_and_jumps_is_followed(pair):
+    link, offsets = pair(max_kbps=10), []
+    link.play([street()] * 20, 200)
+    for step in range(66):
+        x = 290 - 4 * (step // 6 * 6 + (0, 0, 0, 0, 2, 4)[step % 6])
+        link.step(with_car(street(), x, 205), 33)
+        offsets += [car.left + car.width / 2 - x for car in link.picture().objects if step > 30]
+    assert len(offsets) == 35
+    assert np.std(offsets) < 2.2  # steady motion would be off by 4.3
+
+
+def test_a_part_that_breaks_off_an_object_in_a_zone_is_not_counted_again(pair):
+    link = pair(zones={"all": {"polygon": [(0, 0), (1, 0), (1, 1), (0, 1)]}})
+    link.play([street()] * 3)
+    shape = encode_map(np.ones((4, 4)))
+    for identity, box in ((50, Box(100, 100, 80, 40)), (51, Box(140, 100, 40, 40)), (52, Box(10, 10, 40, 40))):
+        update = sprite_update(identity, Motion.of(box), VEHICLE, shape, b"")
+        link.deliver(PublishRequest(seq=identity, time_ms=link.time_ms, scene=update))
+    link.stream.tend(link.now_ms)
+    assert [event.object_id for event in link.hub.store.events("camera", 0, 2**50) if event.zone] == [50, 52]
 
 
 def test_zone_entries_are_counted_once(pair):

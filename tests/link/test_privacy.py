@@ -1,6 +1,7 @@
 import numpy as np
 
 from link_core.scene.picture_codec import decode_picture
+from link_core.scene.records import records_of
 from link_core.wire.uplink_pb2 import SnapshotOrder
 from tests.footage import campus, street, with_person
 
@@ -9,10 +10,10 @@ MAGENTA = (255, 0, 255)
 
 
 def test_no_message_depends_on_a_privacy_zones_pixels(pair):
-    for mode in ("scene", "uav"):
+    for options in ({"scene": {"video": "never"}}, {"scene": {"video": "always"}}, {"mode": "uav"}):
         messages = []
         for secret in (0, 255):
-            link = pair(zones=WINDOW, mode=mode, max_kbps=100)
+            link = pair(zones=WINDOW, max_kbps=100, **options)
             for index, image in enumerate(campus()[:30]):
                 image = image.copy()
                 image[60:120, 160:240] = secret * (index % 2)
@@ -25,7 +26,7 @@ def test_no_message_depends_on_a_privacy_zones_pixels(pair):
 
 
 def test_with_appearance_off_no_moving_objects_pixels_are_sent(pair):
-    link = pair(scene={"appearance": False}, max_kbps=100)
+    link = pair(scene={"appearance": False, "video": "always"}, max_kbps=100)
     link.play(with_person(street(), x, 190, MAGENTA) for x in range(280, 40, -3))
     updates = [request.scene for _, request in link.sent]
     pictures = [
@@ -36,7 +37,8 @@ def test_with_appearance_off_no_moving_objects_pixels_are_sent(pair):
     ]
     assert pictures
     assert link.picture().objects
-    assert not any(record.look for update in updates for record in update.objects)
+    assert not any(update.video for update in updates)
+    assert not any(record.look for update in updates for record in records_of(update))
     assert max((np.minimum(p[..., 0], p[..., 2]) - p[..., 1]).max() for p in pictures) < 50
 
 

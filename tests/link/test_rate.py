@@ -9,7 +9,9 @@ from link_lab.lockstep import play
 from tests.footage import campus
 
 
-@pytest.mark.parametrize(("kbps", "gate"), [(1, "object"), (5, "object"), (200, "object"), (5, "paper")])
+@pytest.mark.parametrize(
+    ("kbps", "gate"), [(1, "object"), (5, "object"), (20, "object"), (200, "object"), (5, "paper")]
+)
 def test_no_window_passes_the_cap_even_through_loss_and_reconnects(pair, kbps, gate):
     link, rng = pair(max_kbps=kbps, overhead_bytes=60, scene={"gate": gate}), np.random.default_rng(0)
     link.up = lambda request: [request] * (rng.random() > 0.15)

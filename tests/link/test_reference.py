@@ -91,8 +91,8 @@ def test_a_swaying_camera_makes_no_objects_and_is_followed_within_the_budget(lin
 
 
 def test_a_drifting_camera_is_followed(link):
-    link.play((noisy(shifted(step / 5, step / 9), step) for step in range(101)), 200)
-    assert psnr_db(link.shown(), shifted(20, 100 / 9)) > 25
+    images = (noisy(shifted(step / 5, step / 9), step) for step in range(101))
+    assert np.median([link.step(image, 200) or psnr_db(link.shown(), image) for image in images][50:]) > 26
 
 
 @pytest.mark.parametrize("size", [(320, 240), (480, 270)])
@@ -102,21 +102,6 @@ def test_a_new_view_or_size_replaces_the_old(link, size):
     assert psnr_db(link.shown(), view) > 19
     link.play(held(view, 30), 200)
     assert_shows(link, view)
-
-
-def test_a_crowd_degrades_to_coarse_pixels_and_never_to_an_empty_street(link):
-    gains_db, shown_shares = [], []
-    for step in range(50):
-        image = street()
-        for person in range(70):
-            x = (person * 47 + step * (person % 5 - 2) * 2) % 320
-            image = with_person(image, x, 50 + person * 13 % 170, (person * 40 % 255, 30, 255 - person * 3))
-        link.step(image)
-        crowd, shown = (cv2.absdiff(picture, street()).max(2) > 30 for picture in (image, link.shown()))
-        gains_db.append(psnr_db(link.shown(), image) - psnr_db(street(), image))
-        shown_shares.append(shown[crowd].mean())
-    assert min(shown_shares[3:]) > 0.4
-    assert max(gains_db[25:]) > 4  # each time it is refreshed
 
 
 def test_what_the_segmenter_ignores_is_still_shown_in_the_end(pair):

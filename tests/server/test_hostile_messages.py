@@ -15,6 +15,12 @@ from link_core.wire.uplink_pb2 import Backfill, PublishRequest, PublishResponse
 from tests.footage import campus
 
 EXTREMES = [0, 1, -1, 255, 4096, 2**31 - 1, -(2**31), 2**32 - 1, 2**63 - 1, 2**64 - 1, float("nan"), float("inf")]
+SCHEMES = {
+    "object": {},
+    "paper": {"scene": {"gate": "paper"}},
+    "video": {"scene": {"video": "always"}},
+    "uav": {"mode": "uav"},
+}
 
 
 def leaves(message):
@@ -49,7 +55,7 @@ def mutate(message, data):
 def recorded(pair):
     @cache
     def record(scheme):
-        link = pair(mode="uav") if scheme == "uav" else pair(scene={"gate": scheme})
+        link = pair(**SCHEMES[scheme])
         link.play(image[50:146, 130:290].copy() for image in campus()[:40])
         return (
             link,
@@ -60,7 +66,7 @@ def recorded(pair):
     return record
 
 
-@pytest.mark.parametrize("scheme", ["object", "paper", "uav"])
+@pytest.mark.parametrize("scheme", SCHEMES)
 @given(data=st.data())
 def test_a_mangled_request_is_refused_whole_or_can_be_shown(recorded, scheme, data):
     link, requests, link.stream.state = recorded(scheme)

@@ -13,6 +13,7 @@ from link_lab.report import Report
 PARTS = {
     "edge": ("The live edge, on one core", pipeline.edge),
     "run": ("semlink run", pipeline.run),
+    "length": ("semlink run, on a clip ten times as long", pipeline.length),
     "uav": ("UAV codec at 256x256, on one core", pipeline.uav_codec),
     "start": ("Start-up", queries.start_up),
     "queries": ("One frame through each interface", queries.interfaces),

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -60,24 +61,33 @@ def edge(rig: Rig) -> Iterator[Row]:
             }
 
 
+def _run_row(rig: Rig, name: str, clip: Path, mode: str) -> Row:
+    out, peak_mb = rig.path(), 0.0
+    with Service(rig.path(), "run", clip, "--mode", mode, "--out", out) as command:
+        while command.process.poll() is None:
+            with suppress(OSError, IndexError):  # it has just ended
+                peak_mb = command.peak_mb
+            time.sleep(0.1)
+        command.said("(Report)")
+    figures = json.loads((out / "report.json").read_text())
+    return {
+        "input": name,
+        "times real time": figures["duration_s"] / figures["wall_s"],
+        "edge ms": figures["edge_ms_per_frame"],
+        "edge, of stock": figures["edge_ms_per_frame"] / stock_segmenter_ms(),
+        "server ms": figures["server_ms_per_frame"],
+        "peak MB": peak_mb,
+    }
+
+
 def run(rig: Rig) -> Iterator[Row]:
     for size, mode, scene in _SCENES + _FLIGHTS:
-        clip, out, peak_mb = rig.clip(size, scene, 10 if mode == "uav" else 25), rig.path(), 0.0
-        with Service(rig.path(), "run", clip, "--mode", mode, "--out", out) as command:
-            while command.process.poll() is None:
-                with suppress(OSError, IndexError):  # it has just ended
-                    peak_mb = command.peak_mb
-                time.sleep(0.1)
-            command.said("(Report)")
-        figures = json.loads((out / "report.json").read_text())
-        yield {
-            "input": f"{mode}, {size}, {scene}",
-            "times real time": figures["duration_s"] / figures["wall_s"],
-            "edge ms": figures["edge_ms_per_frame"],
-            "edge, of stock": figures["edge_ms_per_frame"] / stock_segmenter_ms(),
-            "server ms": figures["server_ms_per_frame"],
-            "peak MB": peak_mb,
-        }
+        yield _run_row(rig, f"{mode}, {size}, {scene}", rig.clip(size, scene, 10 if mode == "uav" else 25), mode)
+
+
+def length(rig: Rig) -> Iterator[Row]:
+    for seconds in (CLIP_S, 10 * CLIP_S):
+        yield _run_row(rig, f"{seconds} s", rig.clip("320x240", seconds=seconds), "scene")
 
 
 def uav_codec(rig: Rig) -> Iterator[Row]:

@@ -60,9 +60,9 @@ class Rig:
     def server(self) -> Service:
         return self.service("server", "--listen", "127.0.0.1:0")
 
-    def clip(self, size: str, scene: str = "source", fps: int = FPS) -> Path:
+    def clip(self, size: str, scene: str = "source", fps: int = FPS, seconds: int = CLIP_S) -> Path:
         """The source's frames at this size and rate. `empty` holds one, with noise; `crowded` shows four at once."""
-        path = self._scratch / f"{size}-{scene}-{fps}.mp4"
+        path = self._scratch / f"{size}-{scene}-{fps}-{seconds}.mp4"
         if path.exists():
             return path
         rng, (width, height) = np.random.default_rng(0), SIZES[size]
@@ -70,7 +70,7 @@ class Rig:
         held = next(frames).scaled(width, height)
         noise = rng.integers(-3, 4, (height + 64, width, 1))
         with VideoWriter(path, crf=23, preset="veryfast") as video:
-            for index, frame in zip(range(CLIP_S * fps), frames, strict=False):
+            for index, frame in zip(range(seconds * fps), frames, strict=False):
                 if scene == "empty":
                     image = (held + noise[rng.integers(64) :][:height]).clip(0, 255).astype(np.uint8)
                 else:

@@ -1,0 +1,45 @@
+"""An object's record in an update: as a message, or packed into bytes where it is small and usual.
+
+Packed, it is 72 bits of header, the shape's length in one byte, the shape, and the look. A message's tags and
+lengths would be a third of a typical record.
+"""
+
+from link_core.errors import PeerError
+from link_core.scene.motion import POSITION_UNITS, Motion
+from link_core.wire.uplink_pb2 import SceneObject, SceneUpdate
+
+_FIELDS = ((2, 0), (6, 0), (9, 0), (9, 0), (9, 0), (9, 0), (10, 512), (10, 512), (8, 128))
+"""Bits and bias: class, identity, the box in whole pixels, both speeds, and growth."""
+_HEADER_BYTES = 9
+
+
+def object_record(identity: int, motion: Motion, kind: int = 0, shape: bytes = b"", look: bytes = b"") -> SceneObject:
+    values = [identity, *motion]
+    while not values[-1]:
+        values.pop()
+    return SceneObject(motion=values, kind=kind, shape=shape, look=look)
+
+
+def sprite_update(identity: int, motion: Motion, kind: int, shape: bytes, look: bytes) -> SceneUpdate:
+    """Packing rounds the box to whole pixels."""
+    box, header = (round(value / POSITION_UNITS) for value in motion[:4]), 0
+    for value, (bits, bias) in zip((kind, identity, *box, *motion[4:]), _FIELDS, strict=True):
+        if not 0 <= value + bias < 2**bits or len(shape) > 255 or min(motion[2:4]) < POSITION_UNITS:
+            return SceneUpdate(objects=[object_record(identity, motion, kind, shape, look)])
+        header = header << bits | value + bias
+    return SceneUpdate(packed_objects=[header.to_bytes(_HEADER_BYTES) + bytes([len(shape)]) + shape + look])
+
+
+def _unpacked(data: bytes) -> SceneObject:
+    if len(data) <= _HEADER_BYTES or (end := _HEADER_BYTES + 1 + data[_HEADER_BYTES]) > len(data):
+        raise PeerError("a packed object is cut short")
+    header, values = int.from_bytes(data[:_HEADER_BYTES]), list[int]()
+    for bits, bias in reversed(_FIELDS):
+        header, value = divmod(header, 2**bits)
+        values.insert(0, value - bias)
+    motion = [values[1], *(POSITION_UNITS * value for value in values[2:6]), *values[6:]]
+    return SceneObject(motion=motion, kind=values[0], shape=data[_HEADER_BYTES + 1 : end], look=data[end:])
+
+
+def records_of(update: SceneUpdate) -> list[SceneObject]:
+    return [*update.objects, *map(_unpacked, update.packed_objects)]
