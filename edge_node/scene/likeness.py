@@ -27,14 +27,13 @@ class View:
     """One frame, then what is known of it on the map grid, and the moment that it shows."""
 
     frame: Frame
-    image: Image
     background: Image
     labels: Array
     moment_ms: int
 
     @property
     def grid(self) -> Box:
-        return Box(0, 0, self.image.shape[1], self.image.shape[0])
+        return Box(0, 0, self.labels.shape[1], self.labels.shape[0])
 
 
 class _Target:
@@ -44,7 +43,7 @@ class _Target:
         self._window = window = Box(*track.box.around(around).grown(2, 2).within(view.grid).pixels())
         self._size = fit_area(int(window.width), int(window.height), _WORKING_PX)
         own = placed(track.mask, track.box, window)
-        image, behind = view.image[window.slices()], view.background[window.slices()]
+        image, behind = view.frame.small[window.slices()], view.background[window.slices()]
         if not coloured:
             image, behind = np.full_like(image, 100), np.zeros_like(behind)
         wanted = cv2.copyTo(image, own.view(np.uint8), behind.copy())

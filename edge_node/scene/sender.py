@@ -18,7 +18,7 @@ from edge_node.scene.video_sender import VideoSender
 from edge_node.scene.voi_gate import VoiGate
 from edge_node.scene.watcher import Watcher
 from edge_node.sender import Allowance, Sender
-from link_core.arrays import Array, Image
+from link_core.arrays import Array
 from link_core.camera_motion import grey
 from link_core.scene.motion import Box
 from link_core.scene.state import MAX_MOMENT_OFFSET_MS, Scene, canvas_of
@@ -72,48 +72,47 @@ class SceneSender(Sender):
 
     def step(self, frame: Frame, seq: int, allowance: Allowance) -> PublishRequest | None:
         self._frame_ms, self._repeated, update = frame.time_ms, False, SceneUpdate()
-        small = self._watch(frame, allowance)
-        if not (small is not None or self._repeated or self._fallback.wanted):
+        watched = self._watch(frame, allowance)
+        if not (watched or self._repeated or self._fallback.wanted):
             return None
         scene, cadence = self.mirror.scene, self._watcher.cadence
         if scene.reference is None or (scene.reference.width, scene.reference.height) != (frame.width, frame.height):
-            if small is None:
+            if not watched:
                 return None
-            update.canvas.CopyFrom(canvas_of(frame.width, frame.height, Box(0, 0, *small.shape[1::-1])))
+            update.canvas.CopyFrom(canvas_of(frame.width, frame.height, Box(0, 0, *frame.small.shape[1::-1])))
             scene, self._painter = scene.apply(update, frame.time_ms), None
             self._video.stop()
             self._voi_gate.forget()
         if self._fallback.wanted:
-            self._film(update, scene, frame, small is not None, allowance)
-        elif small is not None:
-            self._describe(update, scene, frame, small, allowance)
-        spare_s = _left(allowance, update, self._painter).seconds
-        if cadence.uneven and (update.ByteSize() or (spare_s > _TICKS_ABOVE_S and self._misplaces(scene))):
+            self._film(update, scene, frame, watched, allowance)
+        elif watched:
+            self._describe(update, scene, frame, allowance)
+        if cadence.uneven and (update.ByteSize() or self._tick_is_due(scene, _left(allowance, update, self._painter))):
             update.moment_ms = max(cadence.moment_ms - frame.time_ms, -MAX_MOMENT_OFFSET_MS)  # a stall adds to it
         if not 0 < update.ByteSize() <= allowance.room_bytes:
             return None
         self.mirror.sent(seq, frame.time_ms, update)
         return PublishRequest(scene=update)
 
-    def _watch(self, frame: Frame, allowance: Allowance) -> Image | None:
-        """The frame on the map grid, if it is one to segment."""
+    def _watch(self, frame: Frame, allowance: Allowance) -> bool:
+        """Segments the frame if it is one to segment, and says whether it was."""
         watcher, now = self._watcher, frame.time_ms
         if not watcher.cadence.uneven and now - self._watched_ms < watcher.gap_ms - 1:
-            return None
-        small = frame.small
-        self._repeated = watcher.cadence.repeats(picture := grey(small), watcher.tracker.tracks, now)
+            return False
+        self._repeated = watcher.cadence.repeats(picture := grey(frame.small), watcher.tracker.tracks, now)
         if self._repeated or (watcher.cadence.uneven and not self._turns.take(1, now)):
-            return None
+            return False
         follow_cadence = allowance.rate_bytes_s > _CADENCE_BYTES_S and not self._fallback.wanted
         self._watched_ms, follow_cadence = now, follow_cadence and self._settings.gate == "object"
-        background = watcher.watch(frame, small, picture, self.mirror.scene, follow_cadence)
+        background = watcher.watch(frame, picture, self.mirror.scene, follow_cadence)
         self._fallback.watch(picture, background, watcher.tracker.tracks, now, allowance.rate_bytes_s)
-        return small
+        return True
 
-    def _misplaces(self, scene: Scene) -> bool:
+    def _tick_is_due(self, scene: Scene, left: Allowance) -> bool:
+        """Whether the server's moment misplaces an object, and the budget can spare a message to say so."""
         moment_ms = self._watcher.cadence.moment_ms
         off_s = abs(scene.moment_at(self._frame_ms) - moment_ms) / 1000
-        return any(
+        return left.seconds > _TICKS_ABOVE_S and any(
             math.hypot(*track.velocity[:2]) * off_s > _WORTH_A_TICK * track.bulk_px**0.5
             for track in self._watcher.tracker.tracks
             if track.identity in scene.objects and track.bulk_px > 0.002 * scene.grid.area
@@ -127,7 +126,7 @@ class SceneSender(Sender):
                 self._outline_gate.choose(tracks, scene, moment_ms, _left(allowance, update), bool(update.video))
             )
 
-    def _describe(self, update: SceneUpdate, scene: Scene, frame: Frame, small: Image, allowance: Allowance) -> None:
+    def _describe(self, update: SceneUpdate, scene: Scene, frame: Frame, allowance: Allowance) -> None:
         watcher, background = self._watcher, self._watcher.background
         assert background and scene.reference
         self._video.stop()
@@ -144,7 +143,7 @@ class SceneSender(Sender):
         if self._settings.gate == "paper":
             objects = self._voi_gate.choose(watcher.labels, frame.time_ms, _left(allowance, update, painter))
         else:
-            view = View(frame, small, background.image, watcher.labels, watcher.cadence.moment_ms)
+            view = View(frame, background.image, watcher.labels, watcher.cadence.moment_ms)
             left, riding = _left(allowance, update, painter), bool(update.ByteSize())
             objects = self._object_gate.choose(watcher.tracker.tracks, watcher.parked, scene, view, left, riding)
         if objects is not None:

@@ -9,14 +9,14 @@ from edge_node.scene.tracker import Track, clipped
 from link_core.arrays import Image, Mask
 from link_core.scene.map_codec import encode_map
 from link_core.scene.picture_codec import decode_picture
-from link_core.scene.records import records_of, sprite_update
+from link_core.scene.records import sprite_update
 from link_core.scene.sprite import encode_look, shrink_shape
 from link_core.settings import SceneSettings
-from link_core.wire.uplink_pb2 import SceneUpdate
+from link_core.wire.uplink_pb2 import SceneObject, SceneUpdate
 from link_models.catalogue import Model
 from link_models.diffusion import to_pixels
 from link_models.look_code import level_for
-from link_models.looks import Looks
+from link_models.looks import load_looks
 
 _SHAPE_PX, _LOOK_BYTES = 260, 36
 """For an object that covers 1% of the frame, at a richness of 1."""
@@ -26,7 +26,7 @@ _PICTURE_ABOVE_BYTES = 90
 
 class SpriteMaker:
     def __init__(self, settings: SceneSettings, model: Model) -> None:
-        self._settings, self._looks = settings, Looks(model)
+        self._settings, self._looks = settings, load_looks(model, "cpu")
 
     def __call__(self, track: Track, view: View, richness: float) -> tuple[SceneUpdate, Likeness]:
         box, grid = track.box, view.grid
@@ -37,7 +37,7 @@ class SpriteMaker:
         shape = encode_map(mask, self._settings.map_codec)
         look, paint = self._look(track, mask, view, _LOOK_BYTES * size * richness**0.85)
         update = sprite_update(track.identity, track.motion_from(box), track.kind, shape, look)
-        return update, Likeness(track, mask, records_of(update)[0], paint, view, richness)
+        return update, Likeness(track, mask, SceneObject(shape=shape, look=look), paint, view, richness)
 
     def _look(self, track: Track, shape: Mask, view: View, wanted_bytes: float) -> tuple[bytes, Image | None]:
         """The look, and what it decodes to."""

@@ -10,7 +10,7 @@ from edge_node.scene.background import Background
 from edge_node.scene.cadence import Cadence
 from edge_node.scene.segmenter import Segmenter
 from edge_node.scene.tracker import Tracker
-from link_core.arrays import Array, Image
+from link_core.arrays import Array
 from link_core.scene.sprite import PERSON
 from link_core.scene.state import Scene
 from link_core.settings import Settings
@@ -46,8 +46,8 @@ class Watcher:
         thrifty = self._settings.appearance and self._segment.share > _DEAR_SHARE and not any(fast)
         return longer_ms if thrifty else least_ms
 
-    def watch(self, frame: Frame, small: Image, grey: Array, scene: Scene, follow_cadence: bool) -> Background:
-        background, now = self.background, frame.time_ms
+    def watch(self, frame: Frame, grey: Array, scene: Scene, follow_cadence: bool) -> Background:
+        background, now, small = self.background, frame.time_ms, frame.small
         same_size = background is not None and background.plate.shape[:2] == (frame.height, frame.width)
         if background is None or not same_size or not background.follow(small, grey, now):
             self.background = background = Background(frame, small, self._settings.appearance)

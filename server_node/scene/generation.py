@@ -4,6 +4,7 @@ import zlib
 from collections import deque
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -62,6 +63,7 @@ def _from_look(look: Image, shape: Array) -> Sprite:
 
 
 _CACHE = SpriteCache()
+decode_shape = lru_cache(maxsize=512)(decode_map)
 
 
 def _condition(looks: Looks, shown: Shown, backdrop: Image, shape: Mask) -> Condition:
@@ -90,7 +92,7 @@ def make_sprites(
             sprites[identity] = sprite
             continue
         with suppress(PeerError):
-            shape = decode_map(shown.shape)
+            shape = decode_shape(shown.shape)
             if len(shown.look) > _SHARP_BYTES and not is_learned(shown.look):
                 sprites[identity] = _CACHE.put(key, _from_look(decode_picture(shown.look), shape))
             else:

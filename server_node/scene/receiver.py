@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from typing import Self
 
 import cv2
@@ -10,18 +10,15 @@ import numpy as np
 
 from link_core.arrays import Array, resize
 from link_core.errors import PeerError
-from link_core.scene.map_codec import decode_map
 from link_core.scene.motion import Box
 from link_core.scene.sprite import KIND_NAMES, limb_blur
 from link_core.scene.state import Scene, Shown
 from link_core.wire.query_pb2 import ObjectBox
 from link_core.wire.uplink_pb2 import Hello, PublishRequest
 from server_node.receiver import Picture, Receiver, Sighting
-from server_node.scene.generation import make_sprites
+from server_node.scene.generation import decode_shape, make_sprites
 from server_node.scene.video_prediction import predicted
 from server_node.shelf import Shelf
-
-_decode_shape = lru_cache(maxsize=512)(decode_map)
 
 
 def _labels(whole: Box, placed: list[tuple[Box, Shown]]) -> Array:
@@ -29,7 +26,7 @@ def _labels(whole: Box, placed: list[tuple[Box, Shown]]) -> Array:
     for box, shown in placed:
         if (window := Box(*box.within(whole).pixels())).area:
             with suppress(PeerError):
-                shape = _decode_shape(shown.shape) * np.uint8(255)
+                shape = decode_shape(shown.shape) * np.uint8(255)
                 cover = cv2.warpAffine(shape, box.placing(shape.shape, window), window.pixels()[2:])
                 labels[window.slices()][cover > 120] = shown.kind
     return labels
