@@ -46,13 +46,15 @@ class _Relay:
             if not request.HasField("tick"):
                 link.send_up(request, now)
                 continue
-            for message in [*link.up.due(now), request]:
-                await rpc.write(self._upstream, message)
-            while (response := await self._upstream.read()) is not rpc.EOF and not response.HasField("tick"):
-                link.send_down(response, now)
-            if response is rpc.EOF:
-                return
-            for response in [*link.down.due(now), *(link.report(now) if self._reports else ()), response]:  # noqa: B020
+            if due := link.up.due(now):  # the tick comes back after the server's answers
+                for message in [*due, request]:
+                    await rpc.write(self._upstream, message)
+                while (response := await self._upstream.read()) is not rpc.EOF and not response.HasField("tick"):
+                    link.send_down(response, now)
+                if response is rpc.EOF:
+                    return
+            reports = link.report(now) if self._reports else ()
+            for response in [*link.down.due(now), *reports, PublishResponse(tick=request.tick)]:
                 await self._context.write(response)
 
     def _now_ms(self) -> float:

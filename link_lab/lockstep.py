@@ -21,19 +21,22 @@ from edge_node.frames import Frame
 from edge_node.session import Session
 from link_core import rpc
 from link_core.arrays import Array, Image, resize
+from link_core.errors import NotFoundError
 from link_core.frame_messages import image_of
+from link_core.limits import MAX_TIME_MS
 from link_core.metrics import Stopwatch
 from link_core.settings import SecuritySettings, Settings
 from link_core.uav.flight import HORIZON_SLOTS, SLOT_MS
 from link_core.wire import query_pb2 as pb
 from link_core.wire.control_pb2 import SetChannelRequest, Traffic
 from link_core.wire.control_pb2_grpc import ControlServiceStub
-from link_core.wire.query_pb2_grpc import QueryServiceStub
 from link_core.wire.uplink_pb2 import PublishRequest, PublishResponse, Tick
 from link_core.wire.uplink_pb2_grpc import UplinkServiceStub
-from server_node.service import running_server
+from server_node.frames import Style
+from server_node.service import Server, running_server
+from server_node.state import State
 
-_MAX_BACKLOG = 4
+_MAX_BACKLOG = 6
 
 
 @dataclass
@@ -84,6 +87,7 @@ class _Edge:
     """The edge's work on one frame, timed. It runs on a thread of its own."""
 
     def __init__(self, settings: Settings, frames: Iterator[Frame], asked: _Asked) -> None:
+        self.frames, self.duration_ms = 0, 0
         self.session, self.stopwatch = Session(settings, stills=asked.stills, lockstep=True), Stopwatch()
         self.read: Callable[[], Frame | None] = self.stopwatch.timed("edge", lambda: next(frames, None))
         self._asked, self._delay_ms = asked, math.ceil(Link(settings, Traffic()).one_way_ms)
@@ -106,22 +110,20 @@ class _Edge:
 
 
 class _Driver:
-    """Stands where the edge's own network loop would, and where a viewer would."""
+    """Stands where the edge's own network loop would, and beside the server as a viewer."""
 
-    def __init__(self, settings: Settings, session: Session, call: Any, query: Any, asked: _Asked) -> None:
-        self._session, self._call, self._query, self._sink = session, call, query, asked.sink
+    def __init__(self, settings: Settings, session: Session, call: Any, server: Server, asked: _Asked) -> None:
+        self._name, self._session, self._call, self._server, self._asked = settings.stream, session, call, server, asked
         self._stills = asked.stills and settings.mode == "uav"
-        self._request = pb.GetFrameRequest(stream=settings.stream, encoding=pb.ENCODING_RAW, with_map=asked.with_map)
-        self._epoch_ms = 0
         self.heard: list[tuple[PublishResponse, int]] = []
         self.moments: deque[Moment] = deque()
-        self.sunk: deque[asyncio.Future[None]] = deque()
-        self.writer = ThreadPoolExecutor(1)
+        self._looks: dict[int, asyncio.Task[pb.Frame]] = {}
+        self.looked_at: asyncio.Queue[Moment] = asyncio.Queue(_MAX_BACKLOG)
 
     async def greet(self) -> None:
         await self._call.write(self._session.hello(0))
         self._session.resume((await self._call.read()).ack, 0)
-        self._epoch_ms = (await self._query.ListStreams(pb.ListStreamsRequest())).streams[0].first_ms
+        self.stream = self._server.hub.find(self._name)
 
     async def tick(self, time_ms: int, requests: Iterable[PublishRequest] = ()) -> None:
         for request in (*requests, PublishRequest(time_ms=time_ms, tick=Tick())):
@@ -130,30 +132,34 @@ class _Driver:
             self.heard.append((response, time_ms))
 
     async def show(self, until_ms: float, ticked_ms: int = -1) -> None:
-        """Looks at the moments that are due, and hands on those that are next in order."""
-        due = (moment for moment in self.moments if moment.reply is None and moment.due_ms <= until_ms)
+        """Asks for the moments that are due. They are rendered while the clock goes on."""
+        due = (moment for moment in self.moments if moment.index not in self._looks and moment.due_ms <= until_ms)
         for moment in sorted(due, key=lambda moment: moment.due_ms):
             if moment.due_ms != ticked_ms:
                 await self.tick(moment.due_ms)
-            await self._look(moment)
-        while self.moments and self.moments[0].reply is not None:
-            self.sunk.append(asyncio.wrap_future(self.writer.submit(self._sink, self.moments.popleft())))
-        while len(self.sunk) > _MAX_BACKLOG or (self.sunk and self.sunk[0].done()):
-            await self.sunk.popleft()
+            self._looks[moment.index] = asyncio.create_task(self._look(self.stream.state, moment.time_ms))
+        while self.moments and self.moments[0].index in self._looks:
+            await self.looked_at.put(self.moments.popleft())
 
-    async def _look(self, moment: Moment) -> None:
-        self._request.time_ms = self._epoch_ms + moment.time_ms
+    async def _look(self, latest: State, time_ms: int) -> pb.Frame:
+        style = Style(pb.ENCODING_RAW, self._asked.with_map)
         try:
-            frame = (await self._query.GetFrame(self._request)).frame
-        except grpc.aio.AioRpcError as failure:
-            if failure.code() != grpc.StatusCode.NOT_FOUND:
-                raise
-            frame = pb.Frame()
-        moment.reply = pb.Frame() if self._stills and frame.age_ms else frame
+            frame = await self._server.frames.shown(self.stream, latest, self.stream.epoch_ms + time_ms, style)
+        except NotFoundError:
+            return pb.Frame()
+        return pb.Frame() if self._stills and frame.age_ms else frame
+
+    async def keep_handing_on(self) -> None:
+        with ThreadPoolExecutor(1) as writer:
+            while True:
+                moment = await self.looked_at.get()
+                moment.reply = await self._looks.pop(moment.index)
+                await asyncio.wrap_future(writer.submit(self._asked.sink, moment))
+                self.looked_at.task_done()
 
 
 @asynccontextmanager
-async def _services(settings: Settings) -> AsyncIterator[tuple[Any, Any, Any]]:
+async def _services(settings: Settings) -> AsyncIterator[tuple[Server, Any]]:
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         server = await stack.enter_async_context(
@@ -162,61 +168,56 @@ async def _services(settings: Settings) -> AsyncIterator[tuple[Any, Any, Any]]:
         emulator = await stack.enter_async_context(
             running_emulator(settings.model_copy(update={"server": server.address}))
         )
-        channels = [
-            await stack.enter_async_context(rpc.open_channel(to, settings.security))
-            for to in (emulator, server.address)
-        ]
-        yield server.hub, channels[0], channels[1]
+        yield server, await stack.enter_async_context(rpc.open_channel(emulator, settings.security))
 
 
-async def _drive(edge: _Edge, driver: _Driver, analog: bool) -> tuple[int, int]:
-    """Returns the number of frames, and their duration in milliseconds."""
+async def _drive(edge: _Edge, driver: _Driver, analog: bool) -> None:
     with ThreadPoolExecutor(1) as worker:
-        frame, count, time_ms, step_ms = await asyncio.wrap_future(worker.submit(edge.read)), 0, 0, 100
+        frame, time_ms, step_ms = await asyncio.wrap_future(worker.submit(edge.read)), 0, 100
         while frame is not None:
             if analog:  # its forecast needs the channel's latest, and its pictures fall due between frames
                 await driver.show(time_ms, time_ms)
                 await driver.show(frame.time_ms)
                 await driver.tick(frame.time_ms)
             heard, driver.heard = driver.heard, []
-            working = asyncio.wrap_future(worker.submit(edge.work, count, frame, heard))
+            working = asyncio.wrap_future(worker.submit(edge.work, edge.frames, frame, heard))
             await driver.show(time_ms, time_ms)  # the frame before, while the edge works on this one
             step_ms, time_ms = frame.time_ms - time_ms or step_ms, frame.time_ms
+            if not analog:
+                await driver.tick(time_ms)
             moment, requests, frame = await working
-            await driver.tick(time_ms, requests)
+            if requests:
+                await driver.tick(time_ms, requests)
             driver.moments.extend([moment] if moment else [])
-            count += 1
+            edge.frames, edge.duration_ms = edge.frames + 1, time_ms + step_ms
     await driver.show(math.inf, time_ms)
-    await asyncio.gather(*driver.sunk)
-    return count, time_ms + step_ms
+    await driver.looked_at.join()
 
 
 async def _play(settings: Settings, frames: Iterator[Frame], asked: _Asked) -> Totals:
     started, edge = time.monotonic(), _Edge(settings, frames, asked)
-    async with _services(settings) as (hub, to_emulator, to_server):
-        query, call = QueryServiceStub(to_server), UplinkServiceStub(to_emulator).Publish()
-        driver = _Driver(settings, edge.session, call, query, asked)
-        with driver.writer:
-            try:
-                await driver.greet()
-                count, duration_ms = await _drive(edge, driver, settings.mode == "uav")
-                (traffic,) = (await ControlServiceStub(to_emulator).SetChannel(SetChannelRequest())).traffic
-            except grpc.aio.AioRpcError as failure:
-                raise rpc.error_from(failure, "the services") from None
-            finally:
-                call.cancel()
-        stream = hub.find(settings.stream)
-        stream.tend(0)
+    async with _services(settings) as (server, to_emulator):
+        call = UplinkServiceStub(to_emulator).Publish()
+        driver = _Driver(settings, edge.session, call, server, asked)
+        try:
+            await driver.greet()
+            await rpc.until_first_ends(_drive(edge, driver, settings.mode == "uav"), driver.keep_handing_on())
+            (traffic,) = (await ControlServiceStub(to_emulator).SetChannel(SetChannelRequest())).traffic
+        except grpc.aio.AioRpcError as failure:
+            raise rpc.error_from(failure, "the services") from None
+        finally:
+            call.cancel()
+        driver.stream.tend(0)
         return Totals(
-            count,
-            duration_ms / 1000,
+            edge.frames,
+            edge.duration_ms / 1000,
             time.monotonic() - started,
             edge.session.counts["updates_sent"],
-            1000 * edge.stopwatch.seconds["edge"] / count,
-            1000 * sum(stream.stopwatch.seconds.values()) / count,
-            hub.shelf.device,
+            1000 * edge.stopwatch.seconds["edge"] / edge.frames,
+            1000 * sum(driver.stream.stopwatch.seconds.values()) / edge.frames,
+            server.hub.shelf.device,
             traffic,
-            list((await query.ListEvents(pb.ListEventsRequest())).counts),
+            server.hub.store.counts(settings.stream, 0, MAX_TIME_MS),
         )
 
 

@@ -18,6 +18,7 @@ from link_core.wire import query_pb2
 from link_core.wire.query_pb2 import ENCODING_JPEG, ENCODING_PNG, ENCODING_RAW, Frame, GetSnapshotResponse
 from server_node.hub import Hub, wall_ms
 from server_node.receiver import Picture
+from server_node.state import State
 from server_node.stream import Stream
 
 Result = TypeVar("Result")
@@ -75,8 +76,8 @@ class Frames:
         span = f"{format_time(stream.first_ms())} to {format_time(stream.now_ms(wall_ms()))}"
         return NotFoundError(f"{stream.name} has no picture at {moment}; its history runs from {span}")
 
-    def _render(self, stream: Stream, time_ms: int) -> tuple[Frame, Picture]:
-        state = stream.state_at(time_ms, wall_ms())
+    def _render(self, stream: Stream, latest: State, time_ms: int) -> tuple[Frame, Picture]:
+        state = latest if time_ms >= latest.heard_ms else stream.state_at(time_ms, wall_ms())
         picture = state.receiver.render(self._hub.shelf, state.shown_ms(time_ms)) if state else None
         if state is None or picture is None:
             raise self._outside(stream, time_ms)
@@ -85,16 +86,23 @@ class Frames:
 
     async def get(self, name: str, time_ms: int | None, style: Style) -> Frame:
         stream = await self._stream(name)
-        now = stream.now_ms(wall_ms())
+        now, latest = stream.now_ms(wall_ms()), stream.state
         if time_ms is None:
-            time_ms = max(now - now % _PERIOD_MS, stream.state.heard_ms)
+            time_ms = max(now - now % _PERIOD_MS, latest.heard_ms)
         elif time_ms > now + _CLOCK_SLACK_MS:
             raise self._outside(stream, time_ms)
-        key = stream.state, time_ms
-        rendered = await self._once(key, partial(stream.stopwatch.timed("render", self._render), stream, time_ms))
-        return await self._once(
-            (key, style), partial(stream.stopwatch.timed("encode", _with_picture), *rendered, style)
-        )
+        return await self.shown(stream, latest, time_ms, style)
+
+    async def shown(self, stream: Stream, latest: State, time_ms: int, style: Style) -> Frame:
+        """A moment at or after `latest` is drawn from it, whatever arrives meanwhile."""
+        render, dress = stream.stopwatch.timed("render", self._render), stream.stopwatch.timed("encode", _with_picture)
+
+        def in_first_style() -> tuple[tuple[Frame, Picture], Style, Frame]:
+            rendered = render(stream, latest, time_ms)
+            return rendered, style, dress(*rendered, style)
+
+        rendered, first_style, frame = await self._once(key := (latest, time_ms), in_first_style)
+        return frame if style == first_style else await self._once((key, style), partial(dress, *rendered, style))
 
     @contextmanager
     def watching(self) -> Iterator[None]:

@@ -128,10 +128,10 @@ class Hub:
         for loop, queue in list(self._listeners):
             loop.call_soon_threadsafe(offer, queue)
 
-    def tend(self, now_ms: int, by_age: bool) -> None:
-        streams = [stream for stream in list(self._streams.values()) if stream]
-        for stream in streams:
-            stream.tend(now_ms)
+    def tend(self, now_ms: int, by_age: bool, busy_too: bool = True) -> None:
+        for stream in list(self._streams.values()):
+            if stream and (busy_too or stream.needs_tending(now_ms)):
+                stream.tend(now_ms)
         try:
             if by_age:
                 self._expire(now_ms - round(self.settings.history.keep_days * 86_400_000))
@@ -154,4 +154,4 @@ class Hub:
     async def keep_tending(self) -> None:
         for turn in range(1, 2**62):
             await asyncio.sleep(_TEND_EVERY_S)
-            await asyncio.to_thread(self.tend, wall_ms(), turn % _PRUNE_AGE_EVERY == 4)
+            await asyncio.to_thread(self.tend, wall_ms(), turn % _PRUNE_AGE_EVERY == 4, busy_too=False)

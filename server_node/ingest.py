@@ -53,7 +53,8 @@ class Ingest:
         async for request in requests:
             check_request(request)
             if request.HasField("tick"):
-                stream.tick(request)
+                if not stream.lockstep:
+                    raise PeerError("a tick came outside lockstep")
                 await context.write(PublishResponse(tick=request.tick))
                 continue
             # Handing a request to a thread costs more than applying a small one.

@@ -29,6 +29,7 @@ class Server:
     address: str
     http: str | None
     hub: Hub
+    frames: Frames
 
 
 def _report(task: asyncio.Task[None]) -> None:
@@ -51,8 +52,8 @@ async def running_server(settings: Settings, lockstep: bool = False) -> AsyncIte
         hub = Hub(settings)
         stack.callback(hub.store.close)
         stack.callback(lambda: hub.tend(wall_ms(), by_age=False))
-        # Separate pools, so that rendering never holds up what arrives.
-        frames = Frames(hub, stack.enter_context(ThreadPoolExecutor(max(2, os.cpu_count() or 1))))
+        # Separate pools, so that rendering never holds up what arrives. In lockstep, each frame builds on the last.
+        frames = Frames(hub, stack.enter_context(ThreadPoolExecutor(1 if lockstep else max(2, os.cpu_count() or 1))))
         ingest, query = Ingest(hub, access, stack.enter_context(ThreadPoolExecutor(2)), lockstep), Query(hub, frames)
         services = [
             ("semlink.v1.UplinkService", PUBLISH, partial(uplink_pb2_grpc.add_UplinkServiceServicer_to_server, ingest)),
@@ -74,4 +75,4 @@ async def running_server(settings: Settings, lockstep: bool = False) -> AsyncIte
             )
         address = await stack.enter_async_context(rpc.serving(listen, settings.security, access, services))
         log.info("server listening on %s, rendering on %s", address, hub.shelf.device)
-        yield Server(address, http, hub)
+        yield Server(address, http, hub, frames)

@@ -41,7 +41,8 @@ class Stream:
         self._lock = threading.Lock()
         self._recent: deque[list[int]] = deque(maxlen=RATE_WINDOW_S + 1)
         self._cursor: State | None = None
-        self.lockstep_ms: int | None = None
+        self.lockstep = False
+        """Whether the edge's clock is the only one."""
         self.orders, self.stopwatch = Orders(), Stopwatch()
         self.counts: Counter[str] = Counter()
         self.snr_db: float | None = None
@@ -65,7 +66,7 @@ class Stream:
         return self._journal.fault
 
     def now_ms(self, wall_ms: int) -> int:
-        return max(self.state.heard_ms, wall_ms if self.lockstep_ms is None else self.lockstep_ms)
+        return max(self.state.heard_ms, 0 if self.lockstep else wall_ms)
 
     def first_ms(self) -> int:
         return self._store.first_ms(self.name) or self.state.heard_ms
@@ -84,22 +85,24 @@ class Stream:
                 self._progress, self._epoch_ms = Progress(session=hello.session), now - request.time_ms
                 self._gaps.clear()
                 self._journal.unstored_seq = 0
-            self.lockstep_ms = now if hello.lockstep else None
+            self.lockstep = hello.lockstep
             self._progress.epoch_ms = round(self._epoch_ms)
             self._accept(request, state, now)
             return self._ack(now)
 
-    def tick(self, request: PublishRequest) -> None:
-        if self.lockstep_ms is None:
-            raise PeerError("a tick came outside lockstep")
-        self.lockstep_ms = self.epoch_ms + request.time_ms
+    def _arrival_ms(self, request: PublishRequest, wall_ms: int) -> int:
+        return self.epoch_ms + request.time_ms if self.lockstep else wall_ms
+
+    def _earns_ack(self, request: PublishRequest, now: int) -> bool:
+        notable = request.seq > self._progress.through_seq + 1 or request.ByteSize() > _ACK_AT_ONCE_BYTES
+        urgent = request.camera_lost or (notable and not request.HasField("uav"))
+        return urgent or now - self._acked_ms >= ACK_EVERY_MS
 
     def is_quick(self, request: PublishRequest, wall_ms: int) -> bool:
         """Whether `receive` is unlikely to wait for the disk or a decoder."""
-        scene, now = request.scene, wall_ms if self.lockstep_ms is None else self.epoch_ms + request.time_ms
+        scene = request.scene
         plain = request.HasField("scene") and not (scene.reference or scene.whole_map or scene.video_ends)
-        small = request.ByteSize() <= _ACK_AT_ONCE_BYTES and request.seq == self._progress.through_seq + 1
-        return plain and small and now - self._acked_ms < ACK_EVERY_MS and not self._lock.locked()
+        return plain and not self._earns_ack(request, self._arrival_ms(request, wall_ms)) and not self._lock.locked()
 
     def receive(self, request: PublishRequest, wall_ms: int) -> Ack | None:
         with self._lock:
@@ -109,7 +112,8 @@ class Stream:
             if request.seq <= progress.through_seq:
                 self.counts["duplicates"] += 1
                 return None
-            now = wall_ms if self.lockstep_ms is None else self.epoch_ms + request.time_ms
+            now = self._arrival_ms(request, wall_ms)
+            answer = self._earns_ack(request, now)
             if is_update(request):
                 self.state.receiver.check(request)
             time_ms = self._place(request.time_ms, now)
@@ -123,12 +127,10 @@ class Stream:
                 self.counts["messages_lost"] += gap
             progress.through_seq = request.seq
             self._accept(request, state, now)
-            large = request.ByteSize() > _ACK_AT_ONCE_BYTES
-            urgent = not request.HasField("uav") and (gap or large) or request.camera_lost
-            return self._ack(now) if urgent or now - self._acked_ms >= ACK_EVERY_MS else None
+            return self._ack(now) if answer else None
 
     def _place(self, session_ms: int, now: int) -> int:
-        if self.lockstep_ms is None:
+        if not self.lockstep:
             self._epoch_ms = min(self._epoch_ms + _DRIFT * max(0, now - self._arrived_ms), now - session_ms)
             if now - session_ms - self._epoch_ms > _RESYNC_MS:
                 self._epoch_ms = now - session_ms
@@ -188,9 +190,13 @@ class Stream:
     def tend(self, wall_ms: int) -> None:
         """Notices a silent link, and stores what is waiting."""
         with self._lock:
-            if self.lockstep_ms is None:
+            if not self.lockstep:
                 self._watch(wall_ms)
             self._flush()
+
+    def needs_tending(self, wall_ms: int) -> bool:
+        """A busy stream stores what it has with each acknowledgement."""
+        return not 0 <= wall_ms - self._acked_ms <= ACK_EVERY_MS
 
     def state_at(self, time_ms: int, wall_ms: int) -> State | None:
         if time_ms >= (state := self.state).heard_ms:

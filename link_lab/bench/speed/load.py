@@ -93,6 +93,6 @@ async def _measure(server: Service, requests: list[PublishRequest], count: int, 
 
 def streams(rig: Rig) -> Iterator[Row]:
     requests = record_requests(changed(rig.settings, {"source": str(rig.clip("320x240")), "mode": "scene"}))
-    for count, watched in ((1, [0]), (1, [0] * 20), (24, [0, 1, 2, 3]), (204, [0, 1, 2, 3])):
+    for count, watched in ((1, [0]), (1, [0] * 20), (24, [0, 6, 12, 18]), (204, [0, 51, 102, 153])):
         with rig.server() as server:
             yield asyncio.run(_measure(server, requests, count, watched))
