@@ -1,9 +1,9 @@
 """Self-contained HTML reports, with their tables, plots and videos."""
 
 import base64
-import io
 import json
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,23 +20,23 @@ Curve = tuple[Sequence[float], Sequence[float]]
 Row = Mapping[str, Any]
 
 
-def _data_url(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+def _png_url(content: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(content).decode()}"
 
 
-def _opening(path: Path) -> bytes:
-    """As much of a video as is reasonable to embed."""
-    if path.stat().st_size <= MAX_EMBEDDED_VIDEO_BYTES:
-        return path.read_bytes()
-    cut = io.BytesIO()
-    with av.open(path) as whole, av.open(cut, "w", format="mp4") as part:
-        stream = part.add_stream_from_template(whole.streams.video[0])
-        for packet in whole.demux(video=0):
-            if cut.tell() > MAX_EMBEDDED_VIDEO_BYTES or packet.dts is None:
-                break
-            packet.stream = stream
-            part.mux(packet)
-    return cut.getvalue()
+def _opening(path: Path) -> Iterator[str]:
+    """As much of a video as is reasonable to embed, in pieces of base64 so that it is never all in memory."""
+    with tempfile.TemporaryFile() as cut:
+        with av.open(path) as whole, av.open(cut, "w", format="mp4") as part:
+            stream = part.add_stream_from_template(whole.streams.video[0])
+            for packet in whole.demux(video=0):
+                if cut.tell() > MAX_EMBEDDED_VIDEO_BYTES or packet.dts is None:
+                    break
+                packet.stream = stream
+                part.mux(packet)
+        cut.seek(0)
+        while piece := cut.read(3 * 2**16):
+            yield base64.b64encode(piece).decode()
 
 
 def _shown(value: Any) -> str:
@@ -90,25 +90,21 @@ class Report:
         axes.grid(alpha=0.3, which="both")
         axes.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         figure.savefig(self.folder / f"{name}.png", dpi=110)
-        self._parts.append(
-            {"heading": heading, "image": _data_url("image/png", (self.folder / f"{name}.png").read_bytes())}
-        )
+        self._parts.append({"heading": heading, "image": _png_url((self.folder / f"{name}.png").read_bytes())})
 
     def picture(self, name: str, heading: str, image: Image, note: str = "") -> None:
         (self.folder / f"{name}.png").write_bytes(png := encode(image, ENCODING_PNG))
-        self._parts.append({"heading": heading, "image": _data_url("image/png", png), "note": note})
+        self._parts.append({"heading": heading, "image": _png_url(png), "note": note})
 
     def video(self, heading: str, path: Path) -> None:
         whole = path.stat().st_size <= MAX_EMBEDDED_VIDEO_BYTES
         note = "" if whole else f"The opening; all of it is in {path.name}."
-        self._parts.append({"heading": heading, "video": _data_url("video/mp4", _opening(path)), "note": note})
+        self._parts.append({"heading": heading, "video": _opening(path), "note": note})
 
     def save(self) -> Path:
         template = jinja2.Environment(loader=jinja2.PackageLoader("link_lab"), autoescape=True).get_template(
             "report.html"
         )
         (self.folder / "report.json").write_text(json.dumps(self.figures, indent=1, default=float) + "\n")
-        (self.folder / "report.html").write_text(
-            template.render(title=self.title, parts=self._parts), "utf-8", "replace"
-        )
+        template.stream(title=self.title, parts=self._parts).dump(str(self.folder / "report.html"), "utf-8", "replace")
         return self.folder / "report.html"
