@@ -19,17 +19,35 @@ def tight(box: Box, mask: Mask) -> Blob:
     return inner._replace(left=box.left + inner.left, top=box.top + inner.top), mask[inner.slices()].copy()
 
 
+def depth_of(mask: Mask, metric: int = cv2.DIST_L2) -> Array:
+    """Each pixel's distance from the outside."""
+    padded = cv2.copyMakeBorder(mask.view(np.uint8), 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=(0,))
+    return cv2.distanceTransform(padded, metric, 5)[1:-1, 1:-1]
+
+
+def _peaks(depth: Array, notch: float) -> list[Mask]:
+    """The core of each lump, found by lowering a level until the lumps join."""
+    spots = np.flatnonzero((depth >= cv2.dilate(depth, np.ones((3, 3), np.uint8))) & (depth >= _LEAST_DEPTH_PX - 1e-3))
+    spots = spots[np.argsort(-depth.take(spots), kind="stable")]
+    heights, cores, held = depth.take(spots).tolist(), list[Mask](), list[int]()
+    top = heights[0] / notch if len(heights) > 1 else 0
+    for level in (top * (_LEAST_DEPTH_PX / 2 / top) ** (step / 15) for step in range(16 * bool(top))):
+        parts = cv2.connectedComponents((depth >= level).view(np.uint8))[1]
+        homes = parts.take(spots).tolist()
+        taken = {0, *(homes[index] for index in held)}
+        for index, (home, height) in enumerate(zip(homes, heights, strict=True)):
+            if home not in taken and height >= notch * level - 1e-3:
+                cores.append((parts == home) & (depth >= 0.95 * height))
+                held.append(index)
+                taken.add(home)
+        if taken.issuperset(homes):
+            break
+    return cores
+
+
 def _lumps(box: Box, mask: Mask, notch: float) -> list[Blob]:
-    depth = cv2.distanceTransform(np.pad(mask, 1).view(np.uint8), cv2.DIST_L2, 5)[1:-1, 1:-1]
-    cores: list[Mask] = []
-    for level in np.geomspace(depth.max() / notch, _LEAST_DEPTH_PX / 2, 16):
-        count, parts = cv2.connectedComponents((depth >= level).view(np.uint8))
-        for part in (parts == index for index in range(1, count)):
-            if depth[part].max() >= max(notch * level, _LEAST_DEPTH_PX) - 1e-3 and not any(
-                part[core].any() for core in cores
-            ):
-                cores.append(part & (depth >= 0.95 * depth[part].max()))
-    if len(cores) < 2:
+    depth = depth_of(mask)
+    if len(cores := _peaks(depth, notch)) < 2:
         return [(box, mask)]
     reach = [cv2.distanceTransform((~core).view(np.uint8), cv2.DIST_L2, 5) / depth[core].max() for core in cores]
     nearest = np.argmin(reach, 0)

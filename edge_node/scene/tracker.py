@@ -2,14 +2,15 @@
 
 import math
 from collections import deque
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from operator import mul
 
 import cv2
 import numpy as np
 
-from edge_node.scene.blobs import NOTCH, SLIGHT_NOTCH, find_blobs, tight
+from edge_node.scene.blobs import NOTCH, SLIGHT_NOTCH, depth_of, find_blobs, tight
 from link_core.arrays import Array, Mask
 from link_core.camera_motion import follow
 from link_core.scene.motion import Box, Motion
@@ -198,7 +199,9 @@ def _owners(
     box: Box, mask: Mask, expected: dict[Track, Box], found: dict[Track, list[tuple[Box, Mask]]]
 ) -> list[Track]:
     """The tracks that a blob continues: several if they have run together, or one that it is a fragment of."""
-    overlap = {track: _overlap(track, there, box, mask) for track, there in expected.items()}
+    left, right = box.left, box.right
+    beside = ((track, there) for track, there in expected.items() if left - there.width < there.left < right)
+    overlap = {track: _overlap(track, there, box, mask) for track, there in beside}
     ranked = sorted(
         (track for track in overlap if overlap[track] and track not in found), key=lambda track: -overlap[track]
     )
@@ -266,24 +269,26 @@ def _advance(
         track.rested_ms, track.rested_at = time_ms, box
     track.bulk_px = box.area
     if track.kind == VEHICLE and not clipped(box, grid):
-        depth = cv2.distanceTransform(np.pad(mask, 1).view(np.uint8), cv2.DIST_L1, 3).max()
+        depth = depth_of(mask, cv2.DIST_L1).max()
         track.bulk_px = min(box.area, 7 * float(depth) ** 2)
     track.box, track.mask, track.seen_ms = box, mask, time_ms
-    track.velocity, jitter = _fit_path(np.array(track.path))
+    track.velocity, jitter = _fit_path(track.path)
     track.jitter = jitter if track.kind == VEHICLE else (0.0, 0.0)
 
 
-def _fit_path(path: Array) -> tuple[tuple[float, float, float], tuple[float, float]]:
+def _line(xs: list[float], ys: list[float], doubt: float) -> tuple[float, float]:
+    """The slope and intercept of least squares. So few points take numpy longer."""
+    mean_x = sum(xs) / len(xs)
+    centred = [x - mean_x for x in xs]
+    slope = sum(map(mul, centred, ys)) / (sum(map(mul, centred, centred)) + doubt)
+    return slope, sum(ys) / len(ys) - slope * mean_x
+
+
+def _fit_path(path: Sequence[Sequence[float]]) -> tuple[tuple[float, float, float], tuple[float, float]]:
     """Least squares under the motion model's perspective. Returns the velocity, and how far the end lies off it."""
-    path = path - path[-1]
-    seconds = path[:, 0] / 1000
-
-    def slope(x: Array, y: Array, doubt: float) -> Array:
-        x = x - x.sum() / len(x)
-        return x @ y / (x @ x + doubt)
-
-    growth = min(max(float(slope(seconds, 1 - np.exp(-path[:, 3]), 0.005)), -1.5), 1.5)
-    warped_s = seconds / np.maximum(1 - growth * seconds, 0.25)
-    speed = slope(warped_s, path[:, 1:3], 1e-6)
-    off_x, off_y = (speed * warped_s.mean() - path[:, 1:3].mean(0)).tolist()
-    return (float(speed[0]), float(speed[1]), growth), (off_x, off_y)
+    times_ms, xs, ys, sizes = ([value - column[-1] for value in column] for column in zip(*path, strict=True))
+    seconds = [time_ms / 1000 for time_ms in times_ms]
+    growth = min(max(_line(seconds, [1 - math.exp(-size) for size in sizes], 0.005)[0], -1.5), 1.5)
+    warped_s = [second / max(1 - growth * second, 0.25) for second in seconds]
+    (speed_x, end_x), (speed_y, end_y) = _line(warped_s, xs, 1e-6), _line(warped_s, ys, 1e-6)
+    return (speed_x, speed_y, growth), (-end_x, -end_y)

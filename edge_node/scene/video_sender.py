@@ -61,26 +61,31 @@ class VideoSender:
 
     def _encode(self, frame: Frame, held: Video, allowance: Allowance) -> None:
         now, encoder, owed, rate = frame.time_ms, self._encoder, self._owed(held), allowance.rate_bytes_s
-        most_key_bytes = min(allowance.room_bytes, 8 * rate) + 0.5 * rate
-        lost_bytes = sum(len(piece.data) for _, piece in owed if piece.index < self._unsent_index)
+        affordable = min(allowance.room_bytes, 8 * rate) + 0.5 * rate
+        urgent = max(affordable, 2 * rate)
         tried = self._trials.plan(frame, rate, at_once=encoder is None)
         if encoder is None:
             if tried:
-                self._start(frame, within(*tried, most_key_bytes), most_key_bytes, rate)
-        elif owed and (lost_bytes > _RESEND_S * rate or now - owed[0][0] > _OLDEST_MS):
-            self._start(frame, self._plan_now(encoder, rate, most_key_bytes), most_key_bytes, rate)
+                self._start(frame, *tried, affordable, rate)
+        elif self._beyond_repair(owed, now, rate):
+            self._start(frame, *self._measured_plan(encoder, rate), affordable, rate)
         elif tried and self._swamped(tried[0], encoder.plan) and allowance.seconds < 4:
-            most_key_bytes = max(most_key_bytes, 2 * rate)
-            self._start(frame, within(*tried, most_key_bytes), most_key_bytes, rate)
+            self._start(frame, *tried, urgent, rate)
         elif not owed and self._due(frame, encoder, allowance):
             if self._outgrown(encoder, now, allowance):
-                most_key_bytes = max(most_key_bytes, 2 * rate)
-                self._start(frame, self._plan_now(encoder, rate, most_key_bytes), most_key_bytes, rate)
-                return
-            size = self._queue(encoder(frame), frame, rate)
-            self._recent += [(now, size)] * (not encoder.sharpening)
-            if encoder.frames % GROUP_FRAMES == 1:
-                self._group_bytes = size * (0.6 if encoder.sharpening else 1.1)
+                self._start(frame, *self._measured_plan(encoder, rate), urgent, rate)
+            else:
+                self._carry_on(frame, encoder, rate)
+
+    def _carry_on(self, frame: Frame, encoder: VideoEncoder, rate: float) -> None:
+        size = self._queue(encoder(frame), frame, rate)
+        self._recent += [(frame.time_ms, size)] * (not encoder.sharpening)
+        if encoder.frames % GROUP_FRAMES == 1:
+            self._group_bytes = size * (0.6 if encoder.sharpening else 1.1)
+
+    def _beyond_repair(self, owed: list[tuple[int, VideoPiece]], now: int, rate: float) -> bool:
+        lost_bytes = sum(len(piece.data) for _, piece in owed if piece.index < self._unsent_index)
+        return bool(owed) and (lost_bytes > _RESEND_S * rate or now - owed[0][0] > _OLDEST_MS)
 
     def _swamped(self, tried: Plan, plan: Plan) -> bool:
         """Whether two trials running say that much more moves now, so that frames are too rare to show it."""
@@ -112,11 +117,10 @@ class VideoSender:
         gap_ms = max(1.0, float(np.median(np.diff(times_ms))))
         return plan_for(encoder.plan, self._key_bytes, sizes.mean(), gap_ms, rate)
 
-    def _plan_now(self, encoder: VideoEncoder, rate: float, most_key_bytes: float) -> Plan:
+    def _measured_plan(self, encoder: VideoEncoder, rate: float) -> tuple[Plan, float]:
+        """Like a trial's, but from the frames sent."""
         plan, made = self._wanted(encoder, rate), encoder.plan
-        return within(
-            plan, self._key_bytes * made.key_saving * GROWTH ** (plan.fineness - made.fineness), most_key_bytes
-        )
+        return plan, self._key_bytes * made.key_saving * GROWTH ** (plan.fineness - made.fineness)
 
     def _outgrown(self, encoder: VideoEncoder, now: int, allowance: Allowance) -> bool:
         if chain_is_full(encoder.frames, self._chain_bytes, math.prod(encoder.size)):
@@ -125,12 +129,13 @@ class VideoSender:
             return False
         fineness, rate = encoder.plan.fineness, allowance.rate_bytes_s
         if allowance.seconds > 8 and not encoder.finest:
-            return self._plan_now(encoder, rate, 7 * rate).fineness > fineness + _REPLAN_STEPS
+            return within(*self._measured_plan(encoder, rate), 7 * rate).fineness > fineness + _REPLAN_STEPS
         settled = len(self._recent) >= 2 * GROUP_FRAMES
         return settled and allowance.seconds < 2 and self._wanted(encoder, rate).fineness < fineness - _REPLAN_STEPS
 
-    def _start(self, frame: Frame, plan: Plan, most_key_bytes: float, rate: float) -> None:
+    def _start(self, frame: Frame, plan: Plan, key_bytes: float, most_key_bytes: float, rate: float) -> None:
         self.stop()
+        plan = within(plan, key_bytes, most_key_bytes)
         for _ in range(3):
             encoder = VideoEncoder(frame, plan)
             if len(key := encoder(frame)) <= 1.1 * most_key_bytes:

@@ -4,12 +4,15 @@ Packed, it is 72 bits of header, the shape's length in one byte, the shape, and 
 lengths would be a third of a typical record.
 """
 
+from typing import NamedTuple
+
 from link_core.errors import PeerError
 from link_core.scene.motion import POSITION_UNITS, Motion
 from link_core.wire.uplink_pb2 import SceneObject, SceneUpdate
 
 _FIELDS = ((2, 0), (6, 0), (9, 0), (9, 0), (9, 0), (9, 0), (10, 512), (10, 512), (8, 128))
 """Bits and bias: class, identity, the box in whole pixels, both speeds, and growth."""
+_PLACES = [(sum(later for later, _ in _FIELDS[at + 1 :]), 2**bits - 1, bias) for at, (bits, bias) in enumerate(_FIELDS)]
 _HEADER_BYTES = 9
 
 
@@ -30,16 +33,28 @@ def sprite_update(identity: int, motion: Motion, kind: int, shape: bytes, look: 
     return SceneUpdate(packed_objects=[header.to_bytes(_HEADER_BYTES) + bytes([len(shape)]) + shape + look])
 
 
-def _unpacked(data: bytes) -> SceneObject:
+class Record(NamedTuple):
+    identity: int
+    motion: Motion
+    kind: int
+    shape: bytes
+    look: bytes
+
+
+def read_record(message: SceneObject) -> Record:
+    if not 5 <= len(message.motion) <= 8:
+        raise PeerError("an object has no box")
+    return Record(message.motion[0], Motion(*message.motion[1:]), message.kind, message.shape, message.look)
+
+
+def _unpacked(data: bytes) -> Record:
     if len(data) <= _HEADER_BYTES or (end := _HEADER_BYTES + 1 + data[_HEADER_BYTES]) > len(data):
         raise PeerError("a packed object is cut short")
-    header, values = int.from_bytes(data[:_HEADER_BYTES]), list[int]()
-    for bits, bias in reversed(_FIELDS):
-        header, value = divmod(header, 2**bits)
-        values.insert(0, value - bias)
-    motion = [values[1], *(POSITION_UNITS * value for value in values[2:6]), *values[6:]]
-    return SceneObject(motion=motion, kind=values[0], shape=data[_HEADER_BYTES + 1 : end], look=data[end:])
+    header = int.from_bytes(data[:_HEADER_BYTES])
+    kind, identity, *values = [(header >> shift & mask) - bias for shift, mask, bias in _PLACES]
+    motion = Motion(*[POSITION_UNITS * value for value in values[:4]], *values[4:])
+    return Record(identity, motion, kind, data[_HEADER_BYTES + 1 : end], data[end:])
 
 
-def records_of(update: SceneUpdate) -> list[SceneObject]:
-    return [*update.objects, *map(_unpacked, update.packed_objects)]
+def records_of(update: SceneUpdate) -> list[Record]:
+    return [*map(read_record, update.objects), *map(_unpacked, update.packed_objects)]

@@ -4,7 +4,8 @@ import copy
 import math
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -14,7 +15,7 @@ from link_core.limits import MAX_OBJECTS, check_frame_size
 from link_core.scene.map_codec import MAX_MAP_PX, decode_map, encode_map, map_size
 from link_core.scene.motion import NUDGE_BITS, POSITION_UNITS, Box, Motion
 from link_core.scene.picture_codec import picture_size
-from link_core.scene.records import object_record, records_of
+from link_core.scene.records import object_record, read_record, records_of
 from link_core.scene.reference import Reference, check_change
 from link_core.scene.sprite import KIND_NAMES, MAX_LOOK_PX, OTHER, is_learned
 from link_core.scene.video import Video
@@ -27,8 +28,7 @@ MAX_UPDATE_PX = 2**22
 HOLD_MS, MAX_MOMENT_OFFSET_MS = 180, 250
 
 
-@dataclass(frozen=True)
-class Shown:
+class Shown(NamedTuple):
     """One object. `drawn_at` is its box when its shape came, where the decoder draws it."""
 
     motion: Motion
@@ -37,6 +37,9 @@ class Shown:
     shape: bytes
     look: bytes
     drawn_at: Box
+
+    def moved(self, motion: Motion, time_ms: int) -> "Shown":
+        return Shown(motion, time_ms, *self[2:])
 
     def motion_at(self, time_ms: int) -> Motion:
         return self.motion.after(time_ms - self.time_ms)
@@ -71,9 +74,9 @@ class Scene:
             raise PeerError(f"more than {MAX_OBJECTS} objects or {MAX_REFERENCE_CHANGES} reference changes")
         pixels, reach = 0, 8 * POSITION_UNITS * max(scene.grid.width, scene.grid.height)
         for record in records_of(update):
-            if not 5 <= len(record.motion) <= 8 or min(record.motion[0], *record.motion[3:5]) < 1:
+            if min(record.identity, record.motion.width, record.motion.height) < 1:
                 raise PeerError("an object has no box")
-            if scene.reference and max(map(abs, record.motion[1:5])) > reach:
+            if scene.reference and max(map(abs, record.motion[:4])) > reach:
                 raise PeerError("an object lies far outside the picture")
             if record.shape and record.kind not in KIND_NAMES:
                 raise PeerError("an object has no class")
@@ -117,15 +120,14 @@ class Scene:
             objects.pop(identity, None)
         if update.whole_map:
             objects = dict(self._objects_in(update, time_ms))
-        for record in records_of(update):
-            identity, motion = record.motion[0], Motion(*record.motion[1:])
-            if record.shape and (identity in objects or len(objects) < MAX_OBJECTS):
-                objects[identity] = Shown(motion, time_ms, record.kind, record.shape, record.look, motion.box)
+        for identity, motion, kind, shape, look in records_of(update):
+            if shape and (identity in objects or len(objects) < MAX_OBJECTS):
+                objects[identity] = Shown(motion, time_ms, kind, shape, look, motion.box)
             elif identity in objects:
-                objects[identity] = replace(objects[identity], motion=motion, time_ms=time_ms)
+                objects[identity] = objects[identity].moved(motion, time_ms)
         for nudge in update.nudges:
             if shown := objects.get(identity := nudge >> NUDGE_BITS):
-                objects[identity] = replace(shown, motion=shown.motion_at(time_ms).nudged(nudge), time_ms=time_ms)
+                objects[identity] = shown.moved(shown.motion_at(time_ms).nudged(nudge), time_ms)
         return objects
 
     def _objects_in(self, update: SceneUpdate, time_ms: int) -> Iterator[tuple[int, Shown]]:
@@ -182,16 +184,9 @@ class Scene:
         saved = SceneCheckpoint.FromString(data)
         reference = Reference(saved.canvas.width, saved.canvas.height, saved.base, saved.view, tuple(saved.reference))
         objects = {
-            record.motion[0]: Shown(
-                Motion(*record.motion[1:]),
-                held.time_ms,
-                record.kind,
-                record.shape,
-                record.look,
-                Motion(*held.drawn_at).box,
-            )
+            identity: Shown(motion, held.time_ms, kind, shape, look, Motion(*held.drawn_at).box)
             for held in saved.objects
-            for record in [held.object]
+            for identity, motion, kind, shape, look in [read_record(held.object)]
         }
         waiting = {held.piece.index: held for held in saved.video[saved.video_frames :]}
         video = Video(tuple(saved.video[: saved.video_frames]), saved.next_piece, waiting)

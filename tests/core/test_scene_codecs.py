@@ -89,6 +89,4 @@ def test_a_nudge_lands_within_a_pixel_or_two(x, y, zoom, speed):
 )
 def test_an_objects_record_comes_back_whether_or_not_it_packs(identity, values, shape, look):
     motion = Motion(*(4 * value for value in values[:4]), *values[4:])
-    (record,) = records_of(sprite_update(identity, motion, 2, shape, look))
-    assert (record.motion[0], Motion(*record.motion[1:])) == (identity, motion)
-    assert (record.kind, record.shape, record.look) == (2, shape, look)
+    assert records_of(sprite_update(identity, motion, 2, shape, look)) == [(identity, motion, 2, shape, look)]
