@@ -40,7 +40,7 @@ def _peaks(depth: Array, notch: float) -> list[Mask]:
                 cores.append((parts == home) & (depth >= 0.95 * height))
                 held.append(index)
                 taken.add(home)
-        if taken.issuperset(homes):
+        if all(homes) and taken.issuperset(homes):
             break
     return cores
 

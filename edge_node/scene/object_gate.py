@@ -21,7 +21,7 @@ _USUAL_RATE_BYTES_S = 400
 """The figures below are for this rate, and scale with it."""
 _GAP_MS, _NEW_GAP_MS = 270, 160
 """Between messages, since each costs 27 bytes before it says anything."""
-_LOOK_GAP_MS = 1200
+_LOOK_GAP_MS = 950
 """Between one object's looks, which take most of the time."""
 _AMPLE_RATE_BYTES_S = 5000
 """Above this, looks come as often as the bits allow."""
@@ -29,7 +29,7 @@ _FAREWELL_MS = 1900
 """An object that left out of sight is reported with the next message, or in place of a heartbeat."""
 _FULL_WORTH_SHARE = 0.0025
 """Objects that cover less of the frame than this are worth fewer bits."""
-_NEW_COST, _LOOK_COST, _POSITION_COST = 4.0, 0.8, 0.25
+_NEW_COST, _LOOK_COST, _POSITION_COST = 4.0, 0.8, 0.15
 _RIDING_EXCESS = {_NEW: 0.9, _POSITION: 0.6, _LOOK: 0.9}
 """A need this large is met when a message is going anyway."""
 _USELESS_ERROR = 0.75
@@ -138,7 +138,7 @@ class ObjectGate:
         best, error, value = sent.review(predicted, view, richness)
         soon, size = best.after(500).box, max(1, track.bulk_px / grid.area / _FULL_WORTH_SHARE) ** 0.2
         staying = 1 if clipped(shown.drawn_at, grid) else soon.within(grid).area / soon.area
-        gap_ms = _LOOK_GAP_MS * _haste(allowance) ** -0.35 / size * min(1, _AMPLE_RATE_BYTES_S / rate)
+        gap_ms = _LOOK_GAP_MS / size * min(1, _AMPLE_RATE_BYTES_S / rate)
         misleads = error > _USELESS_ERROR / (2 if track.parted_ms > sent.made_ms else 1)
         if misleads and worth * staying > 0.7 and age_ms > 250:
             yield _Need(_NEW, 1, track)

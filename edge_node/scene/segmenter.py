@@ -11,6 +11,8 @@ from link_models.runtime import load_graph
 _STRIDE = 16
 _LEAST_CHANGE = 9
 """In levels, averaged over 4x4 pixels."""
+_LEAST_LOGIT = 0.8
+"""A doubtful pixel is left to the reference, where it costs less than as the rim of a sprite."""
 _WINDOW_COST_CELLS = 20
 """One more call of the network costs about as much as this many cells of 16x16."""
 
@@ -57,4 +59,4 @@ class Segmenter:
         )
         kinds = (classes[0].argmax(0) + 1).astype(np.uint8)
         kinds = cv2.resize(kinds, None, fx=8, fy=8, interpolation=cv2.INTER_NEAREST)
-        return (kinds * (objects[0, 0] > 0))[:height, :width]
+        return (kinds * (objects[0, 0] > _LEAST_LOGIT))[:height, :width]

@@ -1,4 +1,8 @@
-"""Lite R-ASPP on MobileNetV3-Small, given the reference beside the frame, with a fine-scale head."""
+"""Lite R-ASPP on MobileNetV3-Small, given the reference beside the frame, with a fine-scale head.
+
+Nothing runs finer than cells of 4x4 pixels, where a CPU would spend most of its time. The stem sees every pixel of a
+cell, and the head answers for each.
+"""
 
 import timm
 import torch
@@ -6,10 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 BACKBONE = "mobilenetv3_small_100.lamb_in1k"
+_CELL_PX = 4
 
 
-def _unit(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
-    conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
+def _unit(inputs: int, outputs: int, kernel: int, groups: int = 1) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, groups=groups, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
@@ -20,44 +25,35 @@ def _doubled(x: Tensor) -> Tensor:
 class Segmenter(nn.Module):
     def __init__(self, pretrained: bool = False) -> None:
         super().__init__()
-        trunk = timm.create_model(BACKBONE, pretrained=pretrained)
-        self.stem = nn.Conv2d(9, 16, 3, 2, 1, bias=False)
+        trunk, cell = timm.create_model(BACKBONE, pretrained=pretrained), (_CELL_PX, 3 * _CELL_PX)
+        self.colour, self.signed, self.absolute = (nn.Conv2d(1, 32, cell, cell, bias=False) for _ in range(3))
         with torch.no_grad():
-            self.stem.weight[:, :3] = trunk.get_parameter("conv_stem.weight")
-        self.stem_norm = trunk.get_submodule("bn1")
-        self.stages = nn.ModuleList(trunk.get_submodule(f"blocks.{index}") for index in range(4))
+            self.colour.weight *= 0.3  # colours spread wider than changes do
+        self.stem_norm = nn.BatchNorm2d(32)
+        self.narrow = nn.Sequential(nn.Conv2d(32, 16, 1, bias=False), nn.BatchNorm2d(16))
+        self.stages = nn.ModuleList(trunk.get_submodule(f"blocks.{index}") for index in (1, 2, 3))
         self.aspp = _unit(48, 64, 1)
         self.aspp_gate = nn.Conv2d(48, 64, 1)
         self.from_16 = nn.Conv2d(64, 32, 1)
         self.skip_8 = _unit(24, 32, 1)
         self.mix_8 = _unit(32, 32, 3)
         self.classes = nn.Conv2d(32, 3, 1)
-        self.from_8 = nn.Conv2d(32, 16, 1)
-        self.skip_4 = _unit(16, 16, 1)
-        self.mix_4 = _unit(16, 16, 3)
-        self.fine = _unit(9, 16, 3, 2)
-        self.mix_2 = _unit(16, 16, 3)
-        self.objects = nn.Conv2d(16, 4, 1)
+        self.from_8 = nn.Conv2d(32, 32, 1)
+        self.mix_4 = nn.Sequential(_unit(32, 32, 3, groups=32), _unit(32, 32, 1))
+        self.objects = nn.Conv2d(32, _CELL_PX**2, 1)
 
     def forward(self, frame: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
         """Takes [n, y, x, RGB] uint8, with sides that are multiples of 16.
 
         Returns object logits [n, 1, y, x], and logits of person, vehicle and other [n, 3, y/8, x/8].
         """
-        now, before = (image.permute(0, 3, 1, 2).float() for image in (frame, reference))
-        change = (now - before) * (1 / 32)
-        # The stem and the fine head as one convolution, in threes: ONNX Runtime has no fast kernel for 9 channels.
-        weights = torch.cat([self.stem.weight, self.fine.get_parameter("0.weight")])
-        colour, signed, absolute = (
-            F.conv2d(planes, weights[:, at : at + 3], None, 2, 1)
-            for at, planes in ((0, now * (1 / 58) - 2), (3, change), (6, change.abs()))
-        )
-        first = colour + signed + absolute
-        at_4 = self.stages[0](self.stem_norm(first[:, :16]))
-        at_8 = self.stages[1](at_4)
-        at_16 = self.stages[3](self.stages[2](at_8))
+        # Read as one plane three times as wide, a picture needs no transposing.
+        now, before = (image.flatten(2)[:, None].float() for image in (frame, reference))
+        change = now - before
+        at_4 = F.relu(self.stem_norm(self.colour(now - 116) + self.signed(change) + self.absolute(change.abs())))
+        at_8 = self.stages[0](self.narrow(at_4))
+        at_16 = self.stages[2](self.stages[1](at_8))
         context = self.aspp(at_16) * torch.sigmoid(self.aspp_gate(at_16.mean((2, 3), keepdim=True)))
         coarse = self.mix_8(_doubled(self.from_16(context)) + self.skip_8(at_8))
-        middle = self.mix_4(_doubled(self.from_8(coarse)) + self.skip_4(at_4))
-        fine = self.mix_2(_doubled(middle) + self.fine[1:](first[:, 16:]))
-        return F.pixel_shuffle(self.objects(fine), 2), self.classes(coarse)
+        fine = self.mix_4(_doubled(self.from_8(coarse)) + at_4)
+        return F.pixel_shuffle(self.objects(fine), _CELL_PX), self.classes(coarse)
