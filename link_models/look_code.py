@@ -11,7 +11,7 @@ import numpy as np
 
 from link_core.arrays import Array
 from link_core.errors import PeerError
-from link_core.scene.range_coding import decoder_of, shortest_bytes
+from link_core.range_coding import decoder_of, shortest_bytes
 from link_core.scene.sprite import LEARNED
 
 LEVELS, VALUES, GROUP, LARGEST = 16, 512, 32, 31

@@ -2,18 +2,20 @@
 
 import math
 from bisect import bisect
-from dataclasses import replace
 
 import cv2
 import numpy as np
 
+from edge_node.uav.placement import place_texture
 from edge_node.uav.slot_scheduler import Schedule
-from link_core.arrays import Array, Image, resize
-from link_core.uav.layout import BITS_PER_LEVEL, GAIN_STEPS, Geometry, Part, gain_of
-from link_core.uav.rates import PATCH_PX, STRUCTURE_SYMBOLS, choose_levels, ladder
+from link_core.arrays import Image, resize
+from link_core.uav.layout import Geometry
+from link_core.uav.patches import PATCH_PX, STRUCTURE_SYMBOLS
+from link_core.uav.side import GAIN_BITS, gain_of, with_gain
 from link_core.wire.uplink_pb2 import UavSlot
 from link_models.catalogue import Model
 from link_models.runtime import load_graph
+from link_models.spectra import Selection, load_spectra
 
 
 def fitted(image: Image, geometry: Geometry) -> Image:
@@ -24,60 +26,32 @@ def fitted(image: Image, geometry: Geometry) -> Image:
     return resize(image, width, height)
 
 
-def place_texture(schedule: Schedule, energy: Array) -> list[Part]:
-    """Cuts the texture patches into one run for each grant, and sets their rates to fill it (eq. 29).
-
-    `energy` is [patch, texture coefficient].
-    """
-    geometry = schedule.geometry
-    energy, rungs = energy[geometry.texture_order], ladder(geometry.mean_rate)
-    parts = [Part(geometry, grant.structure) for grant in schedule.grants]
-    room = np.array(
-        [g.symbols - p.side_bits - p.structure_symbols for g, p in zip(schedule.grants, parts, strict=True)]
-    )
-    levels = choose_levels(energy, rungs, int(room.sum() - BITS_PER_LEVEL * len(energy)))
-    cost = np.concatenate([[0], (rungs[levels] + BITS_PER_LEVEL).cumsum()])
-    cuts = np.arange(len(energy) + 1)
-    if schedule.whole_blocks:
-        cuts = np.flatnonzero(np.diff(geometry.block_of_patch[geometry.texture_order], prepend=-1, append=-1))
-    first = 0
-    for index, (grant, reach) in enumerate(zip(schedule.grants, room.cumsum() / max(1, room.sum()), strict=True)):
-        possible = cuts[(cuts >= first) & ((cuts - first) * (BITS_PER_LEVEL + rungs[0]) <= room[index])]
-        end = int(possible[np.abs(cost[possible] - reach * cost[-1]).argmin()])
-        part = replace(parts[index], first_texture=first, levels=(0,) * (end - first))
-        levels = choose_levels(energy[first:end], rungs, grant.symbols - part.side_bits - part.structure_symbols)
-        parts[index], first = replace(part, levels=tuple(levels.tolist())), end
-    return parts
-
-
 class Encoder:
     def __init__(self, model: Model) -> None:
         self._analysis, self._encoder = load_graph(model, "stvae_analysis"), load_graph(model, "stvae_encoder")
+        self._spectra = load_spectra(model)
 
     def __call__(self, image: Image, schedule: Schedule) -> list[UavSlot]:
         if not schedule.grants:
             return []
         geometry = schedule.geometry
         (coefficients,) = self._analysis(fitted(image, geometry)[None])
-        parts = place_texture(schedule, coefficients[0, STRUCTURE_SYMBOLS:].reshape(-1, geometry.patches).T ** 2)
-        rates, positions = np.zeros(geometry.patches, np.float32), []
-        for grant, part in zip(schedule.grants, parts, strict=True):
-            own = part.rates(grant.symbols - part.side_bits)
-            rates[part.texture_patches] = own
-            positions.append(part.positions(own))
-        (latent,) = self._encoder(
-            coefficients, rates.reshape(1, 1, *geometry.grid), np.array([geometry.mean_rate], np.float32)
-        )
+        energy = np.square(coefficients[0, STRUCTURE_SYMBOLS:].reshape(-1, geometry.patches)).T
+        runs = place_texture(schedule, energy[geometry.texture_order], self._spectra)
+        selection = Selection(self._spectra, geometry)
+        positions = [selection.add(run.part, run.names, run.sent) for run in runs]
+        (latent,) = self._encoder(coefficients, *selection.planes())
         symbols = [latent.reshape(-1, geometry.patches)[where] for where in positions]
         rms = math.sqrt(np.square(np.concatenate(symbols)).mean()) + 1e-9
-        step = max(0, bisect(range(GAIN_STEPS), 0.9995 / rms, key=gain_of) - 1)
+        step = max(0, bisect(range(2**GAIN_BITS), 0.9995 / rms, key=gain_of) - 1)
         gain = min(gain_of(step), 0.9995 / rms)
+        sides = (with_gain(run.code, step) for run in runs)
         return [
             UavSlot(
                 index=grant.slot,
                 symbols=(values * gain).astype("<f2").tobytes(),
-                side=replace(part, gain_step=step).side(),
-                side_bits=part.side_bits,
+                side=side.padded(),
+                side_bits=side.length,
             )
-            for grant, part, values in zip(schedule.grants, parts, symbols, strict=True)
+            for grant, side, values in zip(schedule.grants, sides, symbols, strict=True)
         ]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from link_core.arrays import Array
-from link_core.uav.layout import SIXTEENTHS, Geometry, Part, geometry_of, picture_budget
+from link_core.uav.layout import SIXTEENTHS, Geometry, geometry_of, picture_budget
+from link_core.uav.side import least_symbols
 
 SLOTS_TO_FILL = 4
 """A slot holds at most a quarter of the budget."""
@@ -79,9 +80,8 @@ def _place_structure(geometry: Geometry, shares: list[tuple[int, int]], spread_o
     for rank, (slot, symbols) in enumerate(shares):
         most = -(-(SIXTEENTHS - placed) // max(1, spread_over - rank))
         for count in range(most, -1, -1):
-            part = Part(geometry, range(placed, placed + count))
-            if part.side_bits + part.structure_symbols <= symbols:
-                grants.append(Grant(slot, symbols, part.structure))
+            if least_symbols(geometry, structure := range(placed, placed + count)) <= symbols:
+                grants.append(Grant(slot, symbols, structure))
                 placed += count
                 break
     return grants if placed == SIXTEENTHS else None

@@ -12,7 +12,7 @@ import PIL.Image
 
 from link_core.arrays import Array, Mask
 from link_core.errors import PeerError
-from link_core.scene.range_coding import decoder_of, shortest_bytes
+from link_core.range_coding import decoder_of, shortest_bytes
 
 MapCodec = Literal["compact", "jpeg"]
 MAX_MAP_PX = 2**18

@@ -195,7 +195,7 @@ Global___Zone: _TypeAlias = Zone  # noqa: Y015
 
 @_typing.final
 class Tick(_message.Message):
-    """Simulation only: every hop moves its clock to time_ms, delivers what is due, and echoes the Tick.
+    """Simulation only: a hop delivers what is due at time_ms, and echoes the Tick after the answers.
     It carries no picture data and is not link traffic.
     """
 
@@ -546,7 +546,7 @@ class UavSlot(_message.Message):
     symbols: _builtins.bytes
     """Little-endian float16, at unit mean power over the picture."""
     side: _builtins.bytes
-    """Header and rate map, charged at one symbol a bit."""
+    """Header and the names of the patches' spectra, charged at one symbol a bit."""
     side_bits: _builtins.int
     def __init__(
         self,

@@ -20,10 +20,11 @@ from link_core.arrays import Array, Image, resize
 from link_core.settings import Settings
 from link_core.uav.flight import HORIZON_SLOTS, SLOT_MS
 from link_core.uav.layout import SIXTEENTHS, geometry_of, picture_budget
-from link_core.uav.rates import STRUCTURE_SYMBOLS, TEXTURE_SYMBOLS
+from link_core.uav.patches import PRIOR_SYMBOLS, STRUCTURE_SYMBOLS, TEXTURE_SYMBOLS
 from link_core.wire.control_pb2 import Traffic
 from link_models.catalogue import Model
 from link_models.networks.graphs import torch_graph
+from link_models.spectra import UNKNOWN, load_spectra
 from server_node.uav.decoder import TRAINED_SNR_DB, to_picture
 
 Rule = Callable[[Forecast, int], list[tuple[int, int]]]
@@ -74,25 +75,23 @@ def deepjscc(model: Model, image: Image, horizon: Horizon, rule: Rule = uniform_
         return _grey(image)
     geometry = geometry_of(image.shape[1], image.shape[0], horizon.symbols, round(SIXTEENTHS * total / budget))
     slots, order = np.zeros(geometry.patches, int), geometry.structure_patches(range(SIXTEENTHS))
-    rates: Array = np.zeros(geometry.patches, np.float32)
+    spectra, names = load_spectra(model), np.full(geometry.patches, UNKNOWN)
+    sent: Array = np.ones((STRUCTURE_SYMBOLS + TEXTURE_SYMBOLS, geometry.patches), np.float32)
     for (slot, count), patches in zip(shares, np.array_split(order, len(shares)), strict=True):
-        each, extra = divmod(count - _HEADER_SYMBOLS // 2, max(1, len(patches)))
-        slots[patches], rates[patches] = slot, each - STRUCTURE_SYMBOLS + (np.arange(len(patches)) < extra)
-    rates, mean_rate = (
-        rates.clip(0, TEXTURE_SYMBOLS).reshape(1, 1, *geometry.grid),
-        np.array([geometry.mean_rate], np.float32),
-    )
+        room = max(0, count - _HEADER_SYMBOLS // 2 - STRUCTURE_SYMBOLS * len(patches))
+        slots[patches], sent[STRUCTURE_SYMBOLS:, patches] = slot, spectra.sent(names[patches], room).T
+    scales, sent = (plane.reshape(1, -1, *geometry.grid) for plane in (spectra.scales(names), sent))
     analysis, encoder, decoder = (
         _graph(model, f"deepjscc_{part}", "cpu") for part in ("analysis", "encoder", "decoder")
     )
-    (latent,) = encoder(*analysis(fitted(image, geometry)[None]), rates, mean_rate)
-    sent = np.arange(latent.shape[1]).reshape(1, -1, 1, 1) < rates + STRUCTURE_SYMBOLS
-    rms, slots = np.sqrt(np.square(latent[sent]).mean()), slots.reshape(rates.shape).repeat(2, 1)
+    (latent,) = encoder(*analysis(fitted(image, geometry)[None]), scales, sent[:, STRUCTURE_SYMBOLS:])
+    rms, slots = np.sqrt(np.square(latent[sent > 0]).mean()), slots.reshape(1, 1, *geometry.grid).repeat(2, 1)
     if not (arrived := horizon.usable[slots]).any():
         return _grey(image)
     received = latent + rms * 10 ** (-horizon.snr_db[slots[:, :1]] / 20) * horizon.rng.standard_normal(latent.shape)
     noise = rms * 10 ** (-horizon.snr_db.clip(*TRAINED_SNR_DB)[slots] / 20)
-    inputs = received * sent, noise, arrived, rates, mean_rate, np.zeros((1, 1 + TEXTURE_SYMBOLS, *geometry.grid))
+    sent, fill = sent * arrived[:, :1], np.zeros((1, PRIOR_SYMBOLS, *geometry.grid))
+    inputs = received * sent, scales, sent[:, STRUCTURE_SYMBOLS:], noise, arrived, fill, [1]
     return to_picture(decoder(*(np.asarray(array, np.float32) for array in inputs))[0][0], geometry)
 
 

@@ -16,6 +16,8 @@ from torch import nn
 from link_models.look_code import PRIOR_FILE
 from link_models.networks.graphs import GRAPHS, Signature
 from link_models.networks.scene_decoder import SceneDecoder
+from link_models.networks.stvae import StVae
+from link_models.spectra import spectra_file
 
 
 def _onnx(module: nn.Module, signature: Signature) -> bytes:
@@ -45,7 +47,8 @@ def _onnx(module: nn.Module, signature: Signature) -> bytes:
 def export_model(name: str, net: nn.Module, card: dict[str, Any], folder: Path) -> None:
     net.cpu().eval()
     tensors = {
-        key: (value.half() if value.numel() > 1000 else value).contiguous() for key, value in net.state_dict().items()
+        key: (value.half() if value.numel() > 1000 and value.is_floating_point() else value).contiguous()
+        for key, value in net.state_dict().items()
     }
     net.load_state_dict(tensors)
     files = {f"{name}.safetensors": save(tensors)}
@@ -53,6 +56,8 @@ def export_model(name: str, net: nn.Module, card: dict[str, Any], folder: Path) 
         files[f"{graph}.onnx"] = _onnx(net.get_submodule(signature.module), signature)
     if isinstance(net, SceneDecoder):
         files[PRIOR_FILE] = net.prior.table().detach().numpy().astype("<f2").tobytes()
+    if isinstance(net, StVae):
+        files[spectra_file(name)] = net.spectra().save()
     folder.mkdir(parents=True, exist_ok=True)
     for file_name, content in files.items():
         (folder / file_name).write_bytes(content)

@@ -49,7 +49,7 @@ def _decoder(job: Job) -> tuple[nn.Module, History]:
 RECIPES = {
     "segmenter": Recipe(
         train_segmenter,
-        8000,
+        15_000,
         "Finds people, vehicles and other objects in a frame, given the reference. Its held-out loss is on fresh "
         "collages of the training cameras.",
         (*_CAMERAS, _COCO, "Starts from timm/mobilenetv3_small_100.lamb_in1k (ImageNet-1k, Apache-2.0)"),
@@ -65,8 +65,8 @@ RECIPES = {
             "Perceptual loss from timm/resnet18.a1_in1k (ImageNet-1k, Apache-2.0)",
         ),
     ),
-    "stvae": Recipe(train_stvae, 12_000, "The structure-texture VAE of UAV mode.", _PHOTOS),
-    "deepjscc": Recipe(train_deepjscc, 12_000, "The benchmark's baseline: the ST-VAE's layers as one stream.", _PHOTOS),
+    "stvae": Recipe(train_stvae, 20_000, "The structure-texture VAE of UAV mode.", _PHOTOS),
+    "deepjscc": Recipe(train_deepjscc, 20_000, "The benchmark's baseline: the ST-VAE's layers as one stream.", _PHOTOS),
     "forecast": Recipe(
         train_forecast,
         6000,

@@ -1,22 +1,30 @@
 """Trains the ST-VAE, and the single-stream DeepJSCC baseline of the same size."""
 
+from copy import deepcopy
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from link_core.arrays import Array, Image, resize
-from link_core.uav.rates import PATCH_PX, STRUCTURE_SYMBOLS, ladder
+from link_core.uav.layout import texture_order
+from link_core.uav.patches import PATCH_PX, PRIOR_SYMBOLS, STRUCTURE_SYMBOLS, TEXTURE_SYMBOLS
 from link_lab.training import footage
 from link_lab.training.loop import History, Job, train
-from link_models.networks.stvae import StVae, sent_mask
+from link_lab.training.spectra import fit_spectra
+from link_models.networks.stvae import StVae
+from link_models.networks.transform import Transform
+from link_models.spectra import UNKNOWN, Spectra
 
 PERCEPTUAL_WEIGHT, KL_WEIGHT, STRUCTURE_WEIGHT = 0.1, 0.004, 1e-4
 TEXTURE_DROP = 0.3
-_SQUARE_PX, _CROP_PX = 272, 256
-_GRIDS = {4: (0.1, 192), 8: (0.1, 128), 12: (0.25, 96), 16: (0.55, 56)}
-"""The patch grids that crops are shrunk to, each with its share of the batches and its batch size."""
-_MEAN_RATES = (14, 22, 22, 22, 22, 22, 22, 30, 44, 64, 90, 118, 118, 118, 200)
+_SQUARE_PX = 272
+_CUTS = {(256, 4): (0.1, 200), (256, 8): (0.1, 80), (128, 8): (0.6, 80), (192, 12): (0.2, 40)}
+"""A crop's side in the photo and in patches, with its share of the batches and its batch size."""
+_BUDGETS = (18, 26, 26, 26, 26, 26, 26, 40, 64, 90, 122, 122, 122, 200)
+"""Texture symbols for each patch. A shrunk picture gets one of the first few."""
+_SPECTRA_PATCHES = 400_000
 
 
 def _squares(photo: Image, rng: np.random.Generator) -> list[Image]:
@@ -41,33 +49,47 @@ def _arrivals(rng: np.random.Generator, count: int, grid: int, single_stream: bo
     return arrived
 
 
-def _draw(rng: np.random.Generator, squares: range, job: Job, single_stream: bool) -> list[Array]:
-    """Which pixels make each crop, then its tone, its budget and its channel."""
-    grid = int(rng.choice(list(_GRIDS), p=[share for share, _ in _GRIDS.values()]))
-    count = job.batch(_GRIDS[grid][1])
-    rows, columns = np.arange(_CROP_PX) + rng.integers(_SQUARE_PX - _CROP_PX + 1, size=(2, count, 1))
-    for lines, flipped in ((rows, rng.random(count) < 0.15), (columns, rng.random(count) < 0.5)):
-        lines[flipped] = lines[flipped, ::-1]
-    tone = np.exp(rng.normal(0, 0.08, (count, 1, 1, 1)) + rng.normal(0, 0.03, (count, 3, 1, 1)))
-    mean_rates = rng.choice(_MEAN_RATES[: 7 if grid < 12 else None], count)
-    spend = mean_rates * rng.uniform(0.7 if grid < 12 else 0.9, 1.05, count)
-    snr_db = np.where(rng.random(count) < 0.25, rng.uniform(0, 25, count), rng.uniform(9, 19, count))
-    slots_db = snr_db[:, None, None, None] + np.kron(rng.normal(0, 1.0, (count, 2, 2, 2)), np.ones((grid // 2,) * 2))
-    rungs = np.array([ladder(int(rate)) for rate in mean_rates])
-    channel = 10 ** (-slots_db / 20), _arrivals(rng, count, grid, single_stream)
-    return [rng.choice(squares, count), rows, columns, tone, mean_rates * 1.0, spend, rungs, *channel]
+def _crops(rng: np.random.Generator, squares: list[Image], job: Job) -> tuple[Array, Array]:
+    """A batch of pictures, and the texture symbols that each may spend."""
+    span, grid = cut = list(_CUTS)[rng.choice(len(_CUTS), p=[share for share, _ in _CUTS.values()])]
+    crops, shrunk = [], span > grid * PATCH_PX
+    for _ in range(job.batch(_CUTS[cut][1])):
+        y, x = rng.integers(_SQUARE_PX - span + 1, size=2)
+        crop = resize(squares[rng.integers(len(squares))][y : y + span, x : x + span], *[grid * PATCH_PX] * 2)
+        crops.append(crop[:: rng.choice([1, -1], p=[0.85, 0.15]), :: rng.choice([1, -1])])
+    count = len(crops)
+    tone = np.exp(rng.normal(0, 0.08, (count, 1, 1, 1)) + rng.normal(0, 0.03, (count, 1, 1, 3))).astype(np.float32)
+    # A part of a picture gets more or less than its share.
+    budgets = rng.choice(_BUDGETS[: 6 if shrunk else None], count) * np.exp(rng.normal(0, 0.25, count))
+    return (np.stack(crops) * tone + 0.5).clip(0, 255).astype(np.uint8), (budgets * grid**2).astype(int)
 
 
-def allocate(coefficients: Tensor, rungs: Tensor, spend: Tensor) -> Tensor:
-    """`choose_levels` for a whole batch on the device. Returns rates whose mean is just under `spend`."""
-    energy = F.pad(coefficients[:, STRUCTURE_SYMBOLS:].flatten(2).mT.square().cumsum(2), (1, 0))
-    patches, costs = energy.shape[1], rungs.diff()[:, None]
-    value = (energy.gather(2, rungs[:, None].expand(-1, patches, -1)).diff() / costs.clamp(min=1)).cummin(2).values
-    order = value.flatten(1).argsort(dim=1, descending=True, stable=True)
-    prices = costs.expand_as(value).flatten(1).gather(1, order)
-    bought = prices * (prices.cumsum(1) <= (spend - rungs[:, 0])[:, None] * patches)
-    rates = rungs[:, :1] + torch.zeros_like(bought).scatter(1, order, bought).view_as(value).sum(2)
-    return rates.float().view_as(coefficients[:, :1])
+def _energies(transform: Transform, pictures: Array) -> tuple[Array, Array]:
+    """The energy of each [picture, patch, texture coefficient], and the order that its patches are in."""
+    texture = transform(torch.from_numpy(pictures))[:, STRUCTURE_SYMBOLS:]
+    order = texture_order(*texture.shape[2:])
+    return texture.flatten(2).mT[:, order].square().numpy(), order
+
+
+def _selection(spectra: Spectra, energy: Array, room: int, single_stream: bool) -> tuple[Array, Array]:
+    """Each patch's spectrum, and which of its coefficients are sent. A single stream has no names to pay for."""
+    if single_stream:
+        return (names := np.full(len(energy), UNKNOWN)), spectra.sent(names, room)
+    choice = spectra.choose(energy, room)
+    return choice.names, spectra.sent(choice.names, max(0, room - round(choice.bits.sum())))
+
+
+def _fitted(rng: np.random.Generator, squares: list[Image], job: Job) -> StVae:
+    net, energies, rooms = StVae(), list[Array](), list[int]()
+    net.start_from(torch.from_numpy(np.stack(squares[-800:])[:, 3:131, 3:131]))
+    while sum(map(len, energies)) < min(_SPECTRA_PATCHES, 100 * len(squares)):
+        pictures, own = _crops(rng, squares, job)
+        energies += list(_energies(net.decoder.transform, pictures)[0])
+        rooms += list(own)
+    spectra = fit_spectra(energies, rooms)
+    net.levels.copy_(torch.from_numpy(spectra.levels))
+    net.odds.copy_(torch.from_numpy(spectra.odds))
+    return net
 
 
 def _dissimilarity(a: Tensor, b: Tensor) -> Tensor:
@@ -77,34 +99,31 @@ def _dissimilarity(a: Tensor, b: Tensor) -> Tensor:
     return 1 - ((2 * (cross - mean_a * mean_b) + 9e-4) / (power - mean_a**2 - mean_b**2 + 9e-4)).mean()
 
 
-def _loss(net: StVae, single_stream: bool, pixels: Tensor, *budget_and_channel: Tensor) -> Tensor:
-    mean_rate, spend, rungs, noise, arrived = budget_and_channel
-    coefficients = net.decoder.transform(pixels.permute(0, 2, 3, 1))
-    if single_stream:  # it has no rate map to pay for
-        rates = (spend + 2 * torch.rand_like(spend)).round().view(-1, 1, 1, 1).expand_as(noise[:, :1])
-    else:
-        rates = allocate(coefficients, rungs, spend)
-    symbols, latent = net.encoder(coefficients, rates, mean_rate)
-    sent = sent_mask(rates)
+def _loss(net: StVae, single_stream: bool, pictures: Tensor, scales: Tensor, sent: Tensor, *channel: Tensor) -> Tensor:
+    (noise, arrived), sent, truth = channel, sent.float(), pictures.permute(0, 3, 1, 2) / 255
+    coefficients = net.decoder.transform(pictures)
+    symbols, latent = net.encoder(coefficients, scales, sent)
     structure, texture = symbols[:, :STRUCTURE_SYMBOLS], symbols[:, STRUCTURE_SYMBOLS:] * sent
     energy = structure.square().sum((1, 2, 3)) + texture.square().sum((1, 2, 3))
-    noise = noise * (energy / (rates + STRUCTURE_SYMBOLS).sum((1, 2, 3))).sqrt().reshape(-1, 1, 1, 1)
+    noise = noise * (energy / (sent.sum((1, 2, 3)) + structure[0].numel())).sqrt().reshape(-1, 1, 1, 1)
     received = torch.cat(
         [structure + noise[:, :1] * torch.randn_like(structure), texture + noise[:, 1:] * torch.randn_like(texture)], 1
     )
-    fill = F.pad(torch.full_like(rates, not single_stream), (0, 0, 0, 0, 0, texture.shape[1]))
-    result, mean, variance = net.decoder(received, noise, arrived, rates, mean_rate, fill)
+    has_texture = arrived[:, 1:]
+    known = torch.where(has_texture > 0, scales, net.decoder.transform.scale[:, STRUCTURE_SYMBOLS:])
+    fill, generate = torch.zeros_like(sent[:, :PRIOR_SYMBOLS]), sent.new_ones(len(sent))
+    result, mean, variance = net.decoder(received, known, sent * has_texture, noise, arrived, fill, generate)
 
     # The logarithm weighs every budget and SNR alike, as mean PSNR does.
-    loss = torch.log((result - pixels / 255).square().mean((1, 2, 3)) + 1e-4).mean()
-    loss = loss + PERCEPTUAL_WEIGHT * _dissimilarity(result, pixels / 255)
+    loss = torch.log((result - truth).square().mean((1, 2, 3)) + 3e-4).mean()
+    loss = loss + PERCEPTUAL_WEIGHT * _dissimilarity(result, truth)
     if single_stream:
         return loss
-    # Eq. 21, where the posterior is the sent symbol blurred by the channel; then eq. 22 and 23.
-    posterior = noise[:, 1:].detach().square()
-    ratio = posterior / (variance + posterior)
-    divergence = 0.5 * (ratio + (texture.detach() - mean).square() / (variance + posterior) - 1 - ratio.log())
-    return loss + KL_WEIGHT * (divergence * sent).sum() / (sent.sum() + 1) + STRUCTURE_WEIGHT * latent.square().mean()
+    # Eq. 21, where the posterior is the coefficient blurred by the channel; then eq. 22 and 23.
+    posterior = (noise[:, 1:].detach() * scales[:, :PRIOR_SYMBOLS]).square() + 1e-6
+    miss = (coefficients[:, STRUCTURE_SYMBOLS:][:, :PRIOR_SYMBOLS] - mean).square()
+    divergence = 0.5 * ((posterior + miss) / (variance + posterior) - 1 + torch.log1p(variance / posterior))
+    return loss + KL_WEIGHT * divergence.mean() + STRUCTURE_WEIGHT * latent.square().mean()
 
 
 def _train(name: str, job: Job, single_stream: bool) -> tuple[StVae, History]:
@@ -112,25 +131,31 @@ def _train(name: str, job: Job, single_stream: bool) -> tuple[StVae, History]:
     photos = [footage.read_image(path) for path in footage.find(job.data, "images/train/*/*")]
     for video in sorted(job.data.glob("drone/train/*")):
         photos += list(footage.read_frames(video, np.arange(0, 200, 8), 960 * 540))
-    squares = [_squares(photos[index], rng) for index in rng.permutation(len(photos))]
-    held_out = sum(map(len, squares[: 1 + len(squares) // 50]))
-    pool = torch.from_numpy(np.stack([square for own in squares for square in own]))
-    parts = range(held_out % len(pool), len(pool)), range(held_out)
-    net = StVae()
-    net.start_from(pool[-800:, 3:131, 3:131])
-    net.to(memory_format=torch.channels_last)
-    pool = pool.to(job.device)
+    by_photo = [_squares(photos[index], rng) for index in rng.permutation(len(photos))]
+    squares, held_out = [square for own in by_photo for square in own], sum(map(len, by_photo[: 1 + len(photos) // 50]))
+    pools = squares[held_out:] or squares, squares[:held_out]
+    net = _fitted(rng, pools[0], job).to(memory_format=torch.channels_last)
+    net.decoder.prior.requires_grad_(not single_stream)  # left at zero, it adds nothing
+    transform, spectra = deepcopy(net.decoder.transform), net.spectra()
 
-    def loss_of(index: Tensor, rows: Tensor, columns: Tensor, tone: Tensor, *rest: Tensor) -> Tensor:
-        crops = pool[index[:, None, None], rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2) * tone
-        if (side := rest[-1].shape[-1] * PATCH_PX) < _CROP_PX:
-            area = _CROP_PX % side == 0
-            crops = F.interpolate(crops, side, mode="area" if area else "bicubic", antialias=not area)
-        return _loss(net, single_stream, crops.clamp(0, 255), *rest)
+    def draw(rng: np.random.Generator, testing: bool) -> list[Array]:
+        pictures, rooms = _crops(rng, pools[testing], job)
+        (energies, order), count, grid = _energies(transform, pictures), len(pictures), pictures.shape[1] // PATCH_PX
+        names, sent = np.zeros((count, grid**2), int), np.zeros((count, grid**2, TEXTURE_SYMBOLS), bool)
+        for index, (energy, room) in enumerate(zip(energies, rooms, strict=True)):
+            names[index, order], sent[index, order] = _selection(spectra, energy, room, single_stream)
+        snr_db = np.where(rng.random(count) < 0.25, rng.uniform(0, 25, count), rng.uniform(9, 19, count))
+        slots_db = snr_db[:, None, None, None] + np.kron(rng.normal(0, 1, (count, 2, 2, 2)), np.ones((grid // 2,) * 2))
+        channel = 10 ** (-slots_db / 20), _arrivals(rng, count, grid, single_stream)
+        return [pictures, names.reshape(count, grid, grid), sent.reshape(count, grid, grid, -1), *channel]
 
-    return net, train(
-        name, net, lambda rng, testing: _draw(rng, parts[testing], job, single_stream), loss_of, job, 3e-3
-    )
+    scales = torch.tensor(spectra.scales(np.arange(UNKNOWN + 1)).T.copy(), device=job.device)
+
+    def loss_of(pictures: Tensor, names: Tensor, sent: Tensor, *channel: Tensor) -> Tensor:
+        planes = (part.permute(0, 3, 1, 2) for part in (scales[names], sent))
+        return _loss(net, single_stream, pictures, *planes, *channel)
+
+    return net, train(name, net, draw, loss_of, job, 3e-3)
 
 
 def train_stvae(job: Job) -> tuple[StVae, History]:

@@ -9,14 +9,15 @@ from torch import Tensor, nn
 
 from link_core.arrays import Array
 from link_core.uav.forecast_features import FEATURES
-from link_core.uav.rates import TEXTURE_SYMBOLS
+from link_core.uav.patches import PRIOR_SYMBOLS, TEXTURE_SYMBOLS
 from link_models.catalogue import Model
 from link_models.diffusion import PLANES, TRAITS
 from link_models.look_code import VALUES
 from link_models.looks import SIDE
 from link_models.networks.forecaster import Forecaster
 from link_models.networks.scene_decoder import SceneDecoder
-from link_models.networks.stvae import SYMBOLS, StVae
+from link_models.networks.stvae import StVae
+from link_models.networks.transform import SYMBOLS
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,12 @@ def _segmenter() -> nn.Module:
 
 
 def _codec(name: str) -> dict[str, Signature]:
-    grid = {"rates": (1, 1, 4, 5), "mean_rate": (1,)}
-    received = {"symbols": (1, SYMBOLS, 4, 5), "noise": (1, 2, 4, 5), "arrived": (1, 2, 4, 5)}
+    selection = {"scales": (1, TEXTURE_SYMBOLS, 4, 5), "sent": (1, TEXTURE_SYMBOLS, 4, 5)}
+    channel = {"noise": (1, 2, 4, 5), "arrived": (1, 2, 4, 5), "fill": (1, PRIOR_SYMBOLS, 4, 5), "generate": (1,)}
     return {
         f"{name}_analysis": Signature("decoder.transform", {"picture": (1, 64, 80, 3)}),
-        f"{name}_encoder": Signature("encoder", {"coefficients": (1, SYMBOLS, 4, 5), **grid}),
-        f"{name}_decoder": Signature("decoder", {**received, **grid, "fill": (1, 1 + TEXTURE_SYMBOLS, 4, 5)}),
+        f"{name}_encoder": Signature("encoder", {"coefficients": (1, SYMBOLS, 4, 5), **selection}),
+        f"{name}_decoder": Signature("decoder", {"symbols": (1, SYMBOLS, 4, 5), **selection, **channel}),
     }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from link_core.arrays import Array, Image, fit_area, resize
 from link_core.camera_motion import find_corners, grey, measure_move, rescaled
 from link_core.scene.reference import corner_travel
-from link_core.uav.rates import PATCH_PX
+from link_core.uav.patches import PATCH_PX
 from server_node.uav.decoder import Decoded
 
 _WORKING_PX = 320 * 180

@@ -10,10 +10,12 @@ from link_core.uav.layout import slot_symbols
 from link_core.wire.query_pb2 import Horizon
 from link_core.wire.store_pb2 import UavCheckpoint
 from link_core.wire.uplink_pb2 import Hello, PublishRequest, UavPicture
+from link_models.runtime import load_graph
+from link_models.spectra import load_spectra
 from server_node.receiver import Picture, Receiver
 from server_node.shelf import Shelf
 from server_node.uav import prediction
-from server_node.uav.decoder import Decoded, decode, read_parts
+from server_node.uav.decoder import Decoded, decode, read_sides
 
 PICTURES_KEPT = 3
 
@@ -53,7 +55,7 @@ class UavReceiver(Receiver):
             raise PeerError("a UAV stream got another kind of update")
         for slot in request.uav.slots:
             slot_symbols(slot)
-        read_parts(request.uav, self._hello.symbols)
+        read_sides(request.uav, self._hello.symbols)
 
     def apply(self, request: PublishRequest, time_ms: int) -> Self:
         if not request.uav.slots:
@@ -64,9 +66,9 @@ class UavReceiver(Receiver):
     def _decoded(self, shelf: Shelf, held: _Held) -> Decoded:
         with held.lock:
             if held.decoded is None:
-                graph = shelf.graph(self.model_name, self._hello.model_version, "stvae_decoder")
-                settings = shelf.settings
-                held.decoded = decode(graph, held.picture, self._hello.symbols, settings.uav.texture, settings.seed)
+                model, settings = shelf.model(self.model_name, self._hello.model_version), shelf.settings
+                codec = load_graph(model, "stvae_decoder", shelf.device), load_spectra(model)
+                held.decoded = decode(*codec, held.picture, self._hello.symbols, settings.uav.texture, settings.seed)
             return held.decoded
 
     def _move(self, shelf: Shelf, earlier: _Held) -> Array | None:

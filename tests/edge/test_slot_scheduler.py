@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from edge_node.uav.encoder import Encoder
 from edge_node.uav.slot_scheduler import RULES, Forecast, proportional_shares, schedule
 from link_core.arrays import resize
-from link_core.uav.layout import picture_budget, read_part, slot_symbols
-from link_core.uav.rates import fill_rates, ladder
+from link_core.uav.layout import picture_budget, slot_symbols
+from link_core.uav.side import read_side
 from link_models.catalogue import find_model
 from tests.footage import street
 
@@ -28,7 +28,7 @@ def test_what_is_sent_keeps_every_limit_and_carries_the_whole_structure(rule, sn
     assert sum(costs) <= budget
     assert max(costs, default=0) <= budget // 4
     if slots:
-        assert sorted(n for slot in slots for n in read_part(slot, symbols).structure) == list(range(16))
+        assert sorted(n for slot in slots for n in read_side(slot, symbols).part.structure) == list(range(16))
         assert np.square(np.concatenate([slot_symbols(slot) for slot in slots])).mean() <= 1.001
         assert rule == "uniform" or all(snr_db[slot.index] >= 5 for slot in slots)
 
@@ -52,14 +52,3 @@ def test_the_papers_shares_follow_capacity():
     shares = dict(proportional_shares(sure(snr_db), 8192))
     assert sum(shares.values()) == 8192
     assert shares[0] / shares[1] == pytest.approx(np.log2(101) / np.log2(11), rel=0.002)
-
-
-@given(
-    st.lists(st.integers(0, 4), max_size=20).map(lambda levels: np.array(levels, int)),
-    st.integers(0, 248),
-    st.integers(0, 6000),
-)
-def test_the_receiver_finds_the_senders_rates_from_their_sum(levels, mean_rate, capacity):
-    rates = fill_rates(levels, ladder(mean_rate), capacity)
-    assert rates.sum() == min(capacity, 248 * len(levels))
-    assert np.array_equal(fill_rates(levels, ladder(mean_rate), int(rates.sum())), rates)

@@ -57,6 +57,14 @@ def test_the_scheduler_beats_uniform_shares_under_blockage():
     assert scores["best"] > scores["paper"] > scores["uniform"]
 
 
+def test_generated_texture_is_nearer_the_truth_than_none_or_a_sample():
+    shown = {
+        texture: fly(campus()[:8], stills=True, channel="blockage", uav={"scheduler": "uniform", "texture": texture})[0]
+        for texture in ("mean", "none", "sample")
+    }
+    assert mean_psnr(shown["mean"]) > max(mean_psnr(shown["none"]), mean_psnr(shown["sample"])) + 0.1
+
+
 @pytest.fixture
 def outage(tmp_path):
     (tmp_path / "t.csv").write_text("t_s,snr_db\n0,20\n0.99,20\n1,-9\n1.49,-9\n1.5,20\n9,20\n")

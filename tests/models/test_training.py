@@ -2,18 +2,21 @@ import numpy as np
 import pytest
 import torch
 
-from link_core.uav.rates import STRUCTURE_SYMBOLS, choose_levels, ladder
+from link_core.uav.patches import TEXTURE_SYMBOLS
 from link_lab.training.loop import Job, train
-from link_lab.training.stvae import allocate
+from link_lab.training.spectra import fit_spectra
 
 
-@pytest.mark.parametrize("mean_rate", [14, 22, 118])
-def test_training_shares_symbols_as_the_edge_does(mean_rate):
-    rng, rungs = np.random.default_rng(0), ladder(mean_rate)
-    coefficients = rng.normal(size=(1, 256, 6, 5)) * rng.lognormal(size=(6, 5)) / np.arange(1, 257)[:, None, None]
-    levels = choose_levels(coefficients[0, STRUCTURE_SYMBOLS:].reshape(-1, 30).T ** 2, rungs, 30 * mean_rate)
-    rates = allocate(torch.tensor(coefficients), torch.tensor(rungs[None]), torch.tensor([mean_rate]))
-    assert rates.flatten().tolist() == rungs[levels].tolist()
+def test_fitted_spectra_send_the_coefficients_that_each_kind_of_patch_has():
+    rng = np.random.default_rng(0)
+    kinds = np.arange(TEXTURE_SYMBOLS) // 30 == np.arange(4)[:, None]
+    pictures = [
+        np.float32((kinds[rng.integers(4, size=64)] + 1e-4) * rng.normal(size=(64, TEXTURE_SYMBOLS)) ** 2)
+        for _ in range(41)
+    ]
+    spectra, unseen = fit_spectra(pictures[1:], [64 * 36] * 40), pictures[0]
+    sent = spectra.sent(spectra.choose(unseen, 64 * 36).names, 64 * 30)
+    assert unseen[sent].sum() > 0.97 * unseen.sum()
 
 
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch):

@@ -20,6 +20,7 @@ from link_lab.bench.speed.rig import CLIP_S, Rig, Row, metrics, spread, timings_
 from link_lab.processes import Service
 from link_models.catalogue import find_model
 from link_models.runtime import load_graph
+from link_models.spectra import load_spectra
 from server_node.uav.decoder import decode
 
 _SCENES = [(size, "scene", scene) for size in ("320x240", "720p", "1080p") for scene in ("empty", "source", "crowded")]
@@ -99,7 +100,10 @@ def uav_codec(rig: Rig) -> Iterator[Row]:
         return UavPicture(slots=encoder(image, schedule("best", forecast, 256, 256, symbols)))
 
     picture = encode()
-    for name, job in (("schedule and encode", encode), ("decode", lambda: decode(graph, picture, symbols, "mean", 0))):
+    for name, job in (
+        ("schedule and encode", encode),
+        ("decode", lambda: decode(graph, load_spectra(model), picture, symbols, "mean", 0)),
+    ):
         times = timings_ms(job, 100)
         yield {
             "stage": name,
