@@ -10,6 +10,7 @@ from link_core.scene.sprite import VEHICLE
 Blob = tuple[Box, Mask]
 _LEAST_PX = 14
 _LEAST_DEPTH_PX = 4
+_END_REACH = 0.85
 NOTCH, SLIGHT_NOTCH = 1.06, 1.015
 """A lump is a vehicle of its own if it is this much thicker than the neck that joins it to the next."""
 
@@ -25,11 +26,20 @@ def depth_of(mask: Mask, metric: int = cv2.DIST_L2) -> Array:
     return cv2.distanceTransform(padded, metric, 5)[1:-1, 1:-1]
 
 
+def _is_end_of(lump: tuple[int, int, float], body: tuple[int, int, float]) -> bool:
+    """A bonnet or a boot, seen from the side: level with the body, and too deep in it to be a neighbour.
+
+    Each is the row, column and radius of a circle.
+    """
+    return 1.4 * abs(lump[0] - body[0]) < abs(lump[1] - body[1]) < _END_REACH * (lump[2] + body[2])
+
+
 def _peaks(depth: Array, notch: float) -> list[Mask]:
     """The core of each lump, found by lowering a level until the lumps join."""
     spots = np.flatnonzero((depth >= cv2.dilate(depth, np.ones((3, 3), np.uint8))) & (depth >= _LEAST_DEPTH_PX - 1e-3))
     spots = spots[np.argsort(-depth.take(spots), kind="stable")]
     heights, cores, held = depth.take(spots).tolist(), list[Mask](), list[int]()
+    lumps = [(*divmod(spot, depth.shape[1]), height) for spot, height in zip(spots.tolist(), heights, strict=True)]
     top = heights[0] / notch if len(heights) > 1 else 0
     for level in (top * (_LEAST_DEPTH_PX / 2 / top) ** (step / 15) for step in range(16 * bool(top))):
         parts = cv2.connectedComponents((depth >= level).view(np.uint8))[1]
@@ -37,7 +47,8 @@ def _peaks(depth: Array, notch: float) -> list[Mask]:
         taken = {0, *(homes[index] for index in held)}
         for index, (home, height) in enumerate(zip(homes, heights, strict=True)):
             if home not in taken and height >= notch * level - 1e-3:
-                cores.append((parts == home) & (depth >= 0.95 * height))
+                if not any(_is_end_of(lumps[index], lumps[other]) for other in held):
+                    cores.append((parts == home) & (depth >= 0.95 * height))
                 held.append(index)
                 taken.add(home)
         if all(homes) and taken.issuperset(homes):

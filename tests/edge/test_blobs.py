@@ -4,6 +4,7 @@ import pytest
 
 from edge_node.scene.blobs import NOTCH, find_blobs
 from link_core.scene.sprite import PERSON, VEHICLE
+from tests.footage import with_car
 
 
 @pytest.mark.parametrize(("kind", "count"), [(VEHICLE, 3), (PERSON, 1)])
@@ -14,3 +15,8 @@ def test_only_a_queue_of_vehicles_is_cut_at_its_necks(kind, count):
     blobs = find_blobs(labels, NOTCH)
     assert len(blobs) == count
     assert sum(mask.sum() for _, mask in blobs) == np.count_nonzero(labels)
+
+
+def test_a_car_seen_from_the_side_stays_whole():
+    labels = with_car(np.zeros((60, 80, 3), np.uint8), 40, 30).any(2) * np.uint8(VEHICLE)
+    assert len(find_blobs(labels, NOTCH)) == 1

@@ -42,7 +42,7 @@ def test_a_camera_that_repeats_frames_and_jumps_is_followed(pair):
     link.play([street()] * 20, 200)
     for step in range(66):
         x = 290 - 4 * (step // 6 * 6 + (0, 0, 0, 0, 2, 4)[step % 6])
-        link.step(with_car(street(), x, 205), 33)
+        link.step(with_car(street(), x, 205, (170, 170, 180)), 33)
         offsets += [car.left + car.width / 2 - x for car in link.picture().objects if step > 30]
     assert len(offsets) == 35
     assert np.std(offsets) < 2.2  # steady motion would be off by 4.3
