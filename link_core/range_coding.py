@@ -7,8 +7,8 @@ import numpy as np
 
 
 class Bits(NamedTuple):
-    value: int = 0
-    length: int = 0
+    value: int
+    length: int
 
     def padded(self) -> bytes:
         return (self.value << -self.length % 8).to_bytes(-(-self.length // 8))

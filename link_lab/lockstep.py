@@ -93,10 +93,10 @@ class _Edge:
         self._asked, self._delay_ms = asked, math.ceil(Link(settings, Traffic()).one_way_ms)
 
     def work(
-        self, index: int, frame: Frame, heard: list[tuple[PublishResponse, int]]
+        self, frame: Frame, heard: list[tuple[PublishResponse, int]]
     ) -> tuple[Moment | None, list[PublishRequest], Frame | None]:
         """Also reads the next frame."""
-        session, moment = self.session, None
+        session, index, moment = self.session, self.frames, None
         for response, heard_ms in heard:
             self.stopwatch.timed("edge", session.hear)(response, heard_ms)
         requests = self.stopwatch.timed("edge", session.step)(frame)
@@ -180,7 +180,7 @@ async def _drive(edge: _Edge, driver: _Driver, analog: bool) -> None:
                 await driver.show(frame.time_ms)
                 await driver.tick(frame.time_ms)
             heard, driver.heard = driver.heard, []
-            working = asyncio.wrap_future(worker.submit(edge.work, edge.frames, frame, heard))
+            working = asyncio.wrap_future(worker.submit(edge.work, frame, heard))
             await driver.show(time_ms, time_ms)  # the frame before, while the edge works on this one
             step_ms, time_ms = frame.time_ms - time_ms or step_ms, frame.time_ms
             if not analog:

@@ -18,7 +18,7 @@ import numpy as np
 from link_core.arrays import Array
 from link_core.range_coding import Bits, prefix_free_bits
 from link_core.uav.layout import Geometry, Part
-from link_core.uav.patches import STRUCTURE_SYMBOLS, TEXTURE_SYMBOLS
+from link_core.uav.patches import STRUCTURE_SYMBOLS, SYMBOLS
 from link_models.catalogue import Model
 
 SPECTRA = 128
@@ -142,7 +142,7 @@ class Selection:
     def __init__(self, spectra: Spectra, geometry: Geometry) -> None:
         self._spectra, self._grid = spectra, geometry.grid
         self._names = np.full(geometry.patches, UNKNOWN)
-        self._sent = np.zeros((STRUCTURE_SYMBOLS + TEXTURE_SYMBOLS, geometry.patches), np.float32)
+        self._sent = np.zeros((SYMBOLS, geometry.patches), np.float32)
 
     def add(self, part: Part, names: Array, sent: Array) -> tuple[Array, Array]:
         """Returns the channel and patch of each of the slot's symbols."""

@@ -20,7 +20,7 @@ from link_core.arrays import Array, Image, resize
 from link_core.settings import Settings
 from link_core.uav.flight import HORIZON_SLOTS, SLOT_MS
 from link_core.uav.layout import SIXTEENTHS, geometry_of, picture_budget
-from link_core.uav.patches import PRIOR_SYMBOLS, STRUCTURE_SYMBOLS, TEXTURE_SYMBOLS
+from link_core.uav.patches import PRIOR_SYMBOLS, STRUCTURE_SYMBOLS, SYMBOLS
 from link_core.wire.control_pb2 import Traffic
 from link_models.catalogue import Model
 from link_models.networks.graphs import torch_graph
@@ -76,7 +76,7 @@ def deepjscc(model: Model, image: Image, horizon: Horizon, rule: Rule = uniform_
     geometry = geometry_of(image.shape[1], image.shape[0], horizon.symbols, round(SIXTEENTHS * total / budget))
     slots, order = np.zeros(geometry.patches, int), geometry.structure_patches(range(SIXTEENTHS))
     spectra, names = load_spectra(model), np.full(geometry.patches, UNKNOWN)
-    sent: Array = np.ones((STRUCTURE_SYMBOLS + TEXTURE_SYMBOLS, geometry.patches), np.float32)
+    sent: Array = np.ones((SYMBOLS, geometry.patches), np.float32)
     for (slot, count), patches in zip(shares, np.array_split(order, len(shares)), strict=True):
         room = max(0, count - _HEADER_SYMBOLS // 2 - STRUCTURE_SYMBOLS * len(patches))
         slots[patches], sent[STRUCTURE_SYMBOLS:, patches] = slot, spectra.sent(names[patches], room).T

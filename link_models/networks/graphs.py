@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from link_core.arrays import Array
 from link_core.uav.forecast_features import FEATURES
-from link_core.uav.patches import PRIOR_SYMBOLS, TEXTURE_SYMBOLS
+from link_core.uav.patches import PRIOR_SYMBOLS, SYMBOLS, TEXTURE_SYMBOLS
 from link_models.catalogue import Model
 from link_models.diffusion import PLANES, TRAITS
 from link_models.look_code import VALUES
@@ -17,7 +17,6 @@ from link_models.looks import SIDE
 from link_models.networks.forecaster import Forecaster
 from link_models.networks.scene_decoder import SceneDecoder
 from link_models.networks.stvae import StVae
-from link_models.networks.transform import SYMBOLS
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from link_core.uav.patches import PRICE_BANDS, PRIOR_SYMBOLS, STRUCTURE_SYMBOLS, TEXTURE_SYMBOLS
-from link_models.networks.transform import MEANS, SYMBOLS, Transform
+from link_core.uav.patches import PRICE_BANDS, PRIOR_SYMBOLS, STRUCTURE_SYMBOLS, SYMBOLS, TEXTURE_SYMBOLS
+from link_models.networks.transform import MEANS, Transform
 from link_models.spectra import SPECTRA, Spectra
 
 LATENT = 128

@@ -4,9 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from link_core.uav.patches import PATCH_PX, STRUCTURE_SYMBOLS, TEXTURE_SYMBOLS
+from link_core.uav.patches import PATCH_PX, SYMBOLS
 
-SYMBOLS = STRUCTURE_SYMBOLS + TEXTURE_SYMBOLS
 MEANS = 3
 """The first coefficients are the patch's mean colour."""
 _GREY, _AREA = 0.45, PATCH_PX**2

@@ -9,7 +9,7 @@ from link_core.arrays import Array, Image, resize
 from link_core.errors import PeerError
 from link_core.uav.flight import HORIZON_SLOTS
 from link_core.uav.layout import TEXTURE_BLOCKS, Geometry, check_slots, slot_symbols
-from link_core.uav.patches import PRIOR_SYMBOLS, STRUCTURE_SYMBOLS, TEXTURE_SYMBOLS
+from link_core.uav.patches import PRIOR_SYMBOLS, SYMBOLS
 from link_core.uav.side import Side, read_side
 from link_core.wire.uplink_pb2 import UavPicture
 from link_models.runtime import Graph
@@ -54,7 +54,7 @@ def decode(graph: Graph, spectra: Spectra, picture: UavPicture, symbols: int, te
     """`texture` says what stands in for missing texture: the prior's mean, a sample of it, or none."""
     sides = read_sides(picture, symbols)
     geometry = sides[0].part.geometry
-    latent = np.zeros((STRUCTURE_SYMBOLS + TEXTURE_SYMBOLS, geometry.patches), np.float32)
+    latent = np.zeros((SYMBOLS, geometry.patches), np.float32)
     noise, arrived = np.zeros((2, 2, geometry.patches), np.float32)
     selection = Selection(spectra, geometry)
     snr_db = np.clip(picture.snr_db or [np.inf] * HORIZON_SLOTS, *TRAINED_SNR_DB)

@@ -10,7 +10,6 @@ from link_core.uav.layout import slot_symbols
 from link_core.wire.query_pb2 import Horizon
 from link_core.wire.store_pb2 import UavCheckpoint
 from link_core.wire.uplink_pb2 import Hello, PublishRequest, UavPicture
-from link_models.runtime import load_graph
 from link_models.spectra import load_spectra
 from server_node.receiver import Picture, Receiver
 from server_node.shelf import Shelf
@@ -66,8 +65,8 @@ class UavReceiver(Receiver):
     def _decoded(self, shelf: Shelf, held: _Held) -> Decoded:
         with held.lock:
             if held.decoded is None:
-                model, settings = shelf.model(self.model_name, self._hello.model_version), shelf.settings
-                codec = load_graph(model, "stvae_decoder", shelf.device), load_spectra(model)
+                model, settings = (self.model_name, self._hello.model_version), shelf.settings
+                codec = shelf.graph(*model, "stvae_decoder"), load_spectra(shelf.model(*model))
                 held.decoded = decode(*codec, held.picture, self._hello.symbols, settings.uav.texture, settings.seed)
             return held.decoded
 
